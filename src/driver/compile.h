@@ -1,0 +1,61 @@
+// The pipeline from a front end to a graph that is ready for write/write.h.
+#pragma once
+
+#include <functional>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "ir/graph.h"
+#include "lower/lowering.h"
+
+namespace opcast {
+
+class Target;
+
+struct CompileOptions {
+  std::optional<int> opset;
+  std::string target = "onnxruntime";  // a name or a profile file
+  LoweringOptions lowering;
+  Strings input_names, output_names;  // for the first so many
+  bool int32 = false;
+  std::map<std::string, Interval> input_ranges;  // besides those in the input specs
+  bool strict = false;
+  bool fallthrough = false;
+  bool optimise = true;
+  // Ops ("mylib::op") that become one node of the user's: "domain::OpType".
+  std::map<std::string, std::string> custom_nodes;
+  // Called after each of `pass_names()`.
+  std::function<void(std::string_view pass, const Graph&)> after_pass;
+};
+
+// The graph's metadata has the notes, the axes' ranges, and "opcast.mutated_inputs" and
+// "opcast.states": JSON lists of the names whose new values follow the model's own outputs.
+struct Compiled {
+  std::unique_ptr<Graph> graph;
+  std::shared_ptr<const Target> target;
+  int opset = 0;
+  std::vector<Note> notes;
+};
+
+const Strings& pass_names();
+
+// Opens a .pt2 or TorchScript archive. `model` picks one of several in a .pt2.
+FrontEnd open_model(const std::string& path, const std::string& model = {});
+
+// Throws UnsupportedError with every refusal, each naming the lowest opset that works, if any.
+Compiled compile(const FrontEnd& model, const CompileOptions& options);
+
+// The two halves of `compile`. The first leaves what it cannot lower as Op::Torch nodes.
+std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
+                                   Diagnostics& diagnostics);
+Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options,
+                       Diagnostics& diagnostics);
+
+// The lowest opset at which `compile` succeeds, whatever `options.opset` is.
+std::optional<int> lowest_opset(const FrontEnd& model, const CompileOptions& options);
+
+}  // namespace opcast

@@ -1,0 +1,89 @@
+// What a front end drives: PyTorch calls on mutable tensors go in, and functional IR comes out.
+#pragma once
+
+#include <cstdint>
+#include <deque>
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "build/builder.h"
+#include "lower/memory.h"
+#include "read/input_spec.h"
+#include "torch/exported_program.h"
+#include "torch/schema.h"
+
+namespace opcast {
+
+struct LoweringOptions {
+  std::vector<InputSpec> inputs;
+  std::string method = "forward";  // of a TorchScript module
+  bool state_io = false;
+  // Says why a call must stay with PyTorch, as an Op::Torch node; nothing for the others.
+  std::function<std::optional<std::string>(const Origin&)> keep_in_torch;
+};
+
+class Lowering {
+ public:
+  Lowering(Builder& builder, const LoweringOptions& options);
+
+  Builder& builder() const { return builder_; }
+  Memory& memory() { return memory_; }
+  const LoweringOptions& options() const { return options_; }
+
+  // Lowers one call, given one argument for each parameter, with tensors as handles. Returns the
+  // same kind: None, the result, or a List of several. `origin.call` and `origin.op` are filled in.
+  // A call that cannot be lowered becomes an Op::Torch node if `expected` gives its results' types
+  // (the driver refuses those that stay alive). Otherwise this records a refusal and throws
+  // Declined.
+  Arg call(const Schema& schema, const Args& arguments, Origin origin,
+           const std::vector<ExportedValue>* expected = nullptr);
+
+  // Keeps a schema that is not in the table alive.
+  const Schema& adopt(Schema schema);
+
+  // Between handles and Values, through lists.
+  Arg to_values(const Arg& argument);
+  Arg to_handles(const Arg& result);
+
+  // An input of the graph. If the model writes to it, it becomes an output too.
+  TensorId add_input(std::string name, Type type);
+  // A buffer that the model changes. It is an output; with `state_io`, an input too.
+  // Call it once the model's own inputs are added. Returns the value at the start of a call.
+  Value add_state(const std::string& name, const Tensor& initial);
+  // The model's own outputs, in order. An empty name gets a default.
+  void add_output(std::string name, Value value);
+  // The value of a state at the end of a call.
+  void set_state(const std::string& name, Value value);
+  // Appends the mutated inputs, then the states, to the outputs.
+  void finish();
+
+ private:
+  struct Mutable {
+    std::string name;
+    Value initial, last;
+    TensorId tensor{};
+  };
+
+  Arg compute(const Schema& schema, const Args& values, const std::vector<ExportedValue>* expected);
+  Arg call_mutating(const Schema& schema, const Args& arguments,
+                    const std::vector<ExportedValue>* expected);
+  Arg track_result(const Schema& schema, const Args& arguments, const Args& values,
+                   const Arg& result, const std::vector<ExportedValue>* expected);
+
+  Builder& builder_;
+  const LoweringOptions& options_;
+  Memory memory_;
+  std::deque<Schema> adopted_;
+  std::vector<Mutable> inputs_, states_;
+  int64_t calls_ = 0;
+};
+
+// A model that can be lowered, as often as needed: it adds the inputs, calls and outputs.
+using FrontEnd = std::function<void(Lowering&)>;
+
+FrontEnd exported_front_end(ExportedProgram program);
+
+}  // namespace opcast
