@@ -1,0 +1,23 @@
+// Bounds on the elements of integer tensors.
+#pragma once
+
+#include <functional>
+
+#include "ir/graph.h"
+
+namespace opcast {
+
+Interval dtype_range(DType dtype);
+inline bool contains(Interval outer, Interval inner) {
+  return outer.low <= inner.low && inner.high <= outer.high;
+}
+
+// What output `index` of `node` would hold if integers never wrapped around, given the ranges of
+// its operands. Unbounded where nothing is known. Sizes of tensors are taken to fit in int32.
+Interval unwrapped_range(const Node& node, size_t index,
+                         const std::function<Interval(Value)>& range_of);
+
+// Bounds on `x` from a short walk over the nodes that lead to it; at worst those of its dtype.
+Interval value_range(Value x);
+
+}  // namespace opcast
