@@ -1,0 +1,59 @@
+// The recipes behind Tensor: each gives a flat run of elements, any part of it on request.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include "tensor/tensor.h"
+
+namespace opcast {
+
+class Elements;
+using ElementsPtr = std::shared_ptr<const Elements>;
+
+// Immutable, and safe to read from several threads.
+class Elements {
+ public:
+  Elements(DType dtype, std::vector<ElementsPtr> sources);
+  virtual ~Elements() = default;
+
+  DType dtype() const { return dtype_; }
+  const std::vector<ElementsPtr>& sources() const { return sources_; }
+  // How many recipes one read goes through at most. Callers keep it small.
+  int64_t steps() const { return steps_; }
+
+  virtual void read(int64_t first, int64_t count, std::byte* into) const = 0;
+  // The elements, if they lie in memory in order; else null.
+  virtual const std::byte* memory() const { return nullptr; }
+  // Whether it jumps about in its storage, so that few large reads beat many small ones.
+  virtual bool is_scattered() const;
+  // Throws FormatError if a storage that it draws on is damaged.
+  virtual void verify() const;
+
+  bool same_recipe(const Elements& other) const;
+  size_t recipe_hash() const;
+
+ private:
+  // `other` is of the same class.
+  virtual bool same_step(const Elements& other) const = 0;
+  virtual size_t step_hash() const { return 0; }
+
+  DType dtype_;
+  std::vector<ElementsPtr> sources_;
+  int64_t steps_ = 1;
+};
+
+ElementsPtr stored_elements(DType dtype, StoragePtr storage);
+ElementsPtr cast_elements(ElementsPtr source, DType dtype);
+// Each factor in turn applies to `run` elements, and then the factors start over.
+ElementsPtr scaled_elements(const ElementsPtr& source, Floats factors, int64_t run);
+// Takes `runs[i]` elements from each part in turn, and then starts over. No run is empty.
+ElementsPtr joined_elements(std::vector<ElementsPtr> parts, Ints runs);
+
+inline size_t mix_hash(size_t seed, size_t value) {
+  return (seed ^ value) * 0x9e3779b97f4a7c15U + (seed >> 29);
+}
+
+}  // namespace opcast
