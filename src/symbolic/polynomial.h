@@ -19,7 +19,7 @@ struct Atom {
   Interval range;
   std::optional<int64_t> example;
   size_t hash = 0;
-  int depth = 0;
+  int depth = 0;  // counts all nested atoms, which bounds the cost of a walk
 };
 using AtomPtr = std::shared_ptr<const Atom>;
 
@@ -41,6 +41,10 @@ Dim from_terms(std::vector<Term> terms);
 Dim from_atom(AtomPtr atom);
 // The atom, if `dim` is exactly one; else null.
 const Atom* as_atom(const Dim& dim);
+
+inline size_t mix_hash(size_t seed, size_t value) {
+  return (seed ^ value ^ (seed >> 29U)) * 0x9e3779b97f4a7c15ULL + 1;
+}
 
 // A total order on expressions.
 int compare(const Atom& a, const Atom& b);
