@@ -22,6 +22,8 @@ struct WriteOptions {
   bool export_params = true;
   // If true, each named Constant is an input too, with its data as the default.
   bool keep_initializers_as_inputs = false;
+  // If true, a weight that is the transpose of another is a Transpose node, and is stored once.
+  bool share_transposed_weights = true;
   // Counts bytes of weights. Called on the caller's thread; it may throw to stop the write.
   std::function<void(uint64_t done, uint64_t total)> progress;
 };

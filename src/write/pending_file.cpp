@@ -1,0 +1,175 @@
+#include "write/pending_file.h"
+
+#include <fcntl.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <cerrno>
+#include <cstdio>
+#include <filesystem>
+#include <random>
+#include <system_error>
+#include <utility>
+
+#include "support/error.h"
+
+namespace opcast {
+namespace {
+
+namespace fs = std::filesystem;
+
+[[noreturn]] void fail(const std::string& path, const std::string& why) {
+  throw WriteError(cat("cannot write ", printable(path), ": ", why));
+}
+
+[[noreturn]] void fail(const std::string& path, int error) {
+  fail(path, std::generic_category().message(error));
+}
+
+std::string folder_of(const std::string& path) {
+  const fs::path folder = fs::path(path).parent_path();
+  return folder.empty() ? "." : folder.string();
+}
+
+std::string file_name_of(const std::string& path) { return fs::path(path).filename().string(); }
+
+// Not built from the file's own name, which may be as long as a name can be.
+std::string temporary_beside(const std::string& path) {
+  std::random_device random;
+  return cat(folder_of(path), "/opcast-", random(), "-", random(), ".tmp");
+}
+
+std::string descriptor_path(int descriptor) { return cat("/proc/self/fd/", descriptor); }
+
+int open_unnamed([[maybe_unused]] const std::string& folder) {
+#ifdef O_TMPFILE
+  const int descriptor = ::open(folder.c_str(), O_TMPFILE | O_WRONLY | O_CLOEXEC, 0666);
+  if (descriptor < 0 || ::access(descriptor_path(descriptor).c_str(), F_OK) == 0) return descriptor;
+  ::close(descriptor);
+#endif
+  return -1;
+}
+
+bool exists(const std::string& path) {
+  std::error_code ignored;
+  return fs::exists(fs::symlink_status(path, ignored));
+}
+
+// Gives the file `source` the name `path` as well, in place of whatever had that name.
+void also_name(const std::string& source, const std::string& path) {
+  const std::string twin = temporary_beside(path);
+  std::error_code error;
+  fs::create_hard_link(source, twin, error);
+  if (error) fs::copy_file(source, twin, error);
+  if (!error) fs::rename(twin, path, error);
+  if (!error) return;
+  ::unlink(twin.c_str());
+  fail(path,
+       cat(error.message(), "; the output is whole, with this part kept as ", printable(source)));
+}
+
+}  // namespace
+
+PendingFile::PendingFile(std::string path) : path_(std::move(path)) {
+  if (path_.empty()) throw WriteError("the output's path is empty");
+  struct stat earlier {};
+  const bool replaces = ::stat(path_.c_str(), &earlier) == 0;
+  if (!replaces && errno != ENOENT) fail(path_, errno);
+  if (replaces && S_ISDIR(earlier.st_mode)) fail(path_, "it is a folder; name a file inside it");
+  if (replaces && !S_ISREG(earlier.st_mode)) fail(path_, "it is not a regular file");
+
+  descriptor_ = open_unnamed(folder_of(path_));
+  if (descriptor_ < 0) {
+    temporary_ = temporary_beside(path_);
+    descriptor_ = ::open(temporary_.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666);
+  }
+  if (descriptor_ < 0 && errno == ENOENT) fail(path_, "its folder does not exist");
+  if (descriptor_ < 0) fail(path_, errno);
+  if (replaces) ::fchmod(descriptor_, earlier.st_mode & 0777);
+}
+
+PendingFile::PendingFile(PendingFile&& other) noexcept
+    : path_(std::move(other.path_)),
+      temporary_(std::exchange(other.temporary_, {})),
+      descriptor_(std::exchange(other.descriptor_, -1)) {}
+
+PendingFile::~PendingFile() {
+  if (descriptor_ >= 0) ::close(descriptor_);
+  if (!temporary_.empty()) ::unlink(temporary_.c_str());
+}
+
+void PendingFile::reserve(uint64_t size) const {
+#ifdef __linux__
+  if (::fallocate(descriptor_, 0, 0, static_cast<off_t>(size)) == 0) return;
+  if (errno == ENOSPC || errno == EDQUOT || errno == EFBIG) fail(path_, errno);
+#endif
+  if (::ftruncate(descriptor_, static_cast<off_t>(size)) != 0) fail(path_, errno);
+}
+
+void PendingFile::write_at(uint64_t offset, std::string_view bytes) const {
+  while (!bytes.empty()) {
+    const ssize_t written =
+        ::pwrite(descriptor_, bytes.data(), bytes.size(), static_cast<off_t>(offset));
+    if (written < 0 && errno == EINTR) continue;
+    if (written <= 0) fail(path_, written < 0 ? errno : ENOSPC);
+    bytes.remove_prefix(static_cast<size_t>(written));
+    offset += static_cast<uint64_t>(written);
+  }
+}
+
+void PendingFile::finish() {
+  if (descriptor_ < 0) return;
+  if (temporary_.empty()) {
+    std::string name = temporary_beside(path_);
+    const std::string unnamed = descriptor_path(descriptor_);
+    if (::linkat(AT_FDCWD, unnamed.c_str(), AT_FDCWD, name.c_str(), AT_SYMLINK_FOLLOW) != 0) {
+      fail(path_, errno);
+    }
+    temporary_ = std::move(name);
+  }
+  // A network file system may report a failed write only now.
+  if (::close(std::exchange(descriptor_, -1)) != 0 && errno != EINTR) fail(path_, errno);
+}
+
+void PendingFile::commit() {
+  finish();
+  if (std::rename(temporary_.c_str(), path_.c_str()) != 0) fail(path_, errno);
+  temporary_.clear();
+}
+
+void commit_together(
+    const std::vector<PendingFile*>& parts,
+    const std::function<PendingFile(const std::vector<std::string>& names)>& write_index) {
+  std::vector<std::string> names;
+  for (const PendingFile* part : parts) names.push_back(file_name_of(part->path_));
+  PendingFile index = write_index(names);
+
+  const auto is_taken = [](const PendingFile* part) { return exists(part->path_); };
+  if (!exists(index.path_) || std::ranges::none_of(parts, is_taken)) {
+    index.finish();
+    for (PendingFile* part : parts) part->finish();
+    for (PendingFile* part : parts) part->commit();
+    return index.commit();
+  }
+
+  for (size_t i = 0; i < parts.size(); ++i) {
+    parts[i]->finish();
+    names[i] = file_name_of(parts[i]->temporary_);
+  }
+  write_index(names).commit();
+  // The index on disk now names the temporary files, so a failure must leave them there.
+  std::vector<std::string> in_use;
+  for (PendingFile* part : parts) in_use.push_back(std::exchange(part->temporary_, {}));
+  for (size_t i = 0; i < parts.size(); ++i) also_name(in_use[i], parts[i]->path_);
+  index.commit();
+  for (const std::string& path : in_use) ::unlink(path.c_str());
+}
+
+void write_file_atomically(const std::string& path, std::string_view bytes) {
+  PendingFile file(path);
+  file.write_at(0, bytes);
+  file.commit();
+}
+
+}  // namespace opcast
