@@ -1,0 +1,74 @@
+#include "build/node_table.h"
+
+#include <algorithm>
+
+namespace opcast {
+namespace {
+
+bool same_kind_of_result(Value a, Value b) {
+  return a.dtype() == b.dtype() && a.rank() == b.rank() && a.type().kind == b.type().kind;
+}
+
+bool computes_the_same(const Node& a, const Node& b) {
+  if (a.op != b.op || a.inputs != b.inputs || a.attributes != b.attributes) return false;
+  if (!std::ranges::equal(a.outputs, b.outputs, same_kind_of_result)) return false;
+  if (a.op == Op::Sizes) return a.output()->contents == b.output()->contents;
+  // A weight stays apart from a literal that happens to equal it, and so keeps its name.
+  if (a.op == Op::Constant) return a.output()->name.empty() == b.output()->name.empty();
+  // An empty sequence is told from another by its element's shape alone.
+  return !a.inputs.empty() || a.output().type() == b.output().type();
+}
+
+}  // namespace
+
+bool is_deterministic(Op op) {
+  switch (op) {
+    case Op::Torch:
+    case Op::Custom:
+    case Op::Dropout:
+    case Op::RandomUniformLike:
+    case Op::RandomNormalLike:
+    case Op::Multinomial:
+    case Op::If:
+    case Op::Loop:
+      return false;
+    default:
+      return true;
+  }
+}
+
+size_t NodeTable::hash(const Node& node) {
+  auto result = static_cast<size_t>(node.op);
+  const auto mix = [&](size_t part) {
+    result = (result ^ part) * 0x9E3779B97F4A7C15U;
+    result ^= result >> 29U;
+  };
+  for (const Value input : node.inputs) mix(input ? input->id + size_t{1} : 0);
+  for (const auto& [name, attribute] : node.attributes) mix(attribute.hash() + name.size());
+  if (node.op == Op::Sizes && node.output().contents()) {
+    for (const Dim& dim : *node.output().contents()) mix(dim.hash());
+  }
+  return result;
+}
+
+Node* NodeTable::find(const Node& node, size_t hash) const {
+  for (auto [at, end] = nodes_.equal_range(hash); at != end; ++at) {
+    if (computes_the_same(*at->second, node)) return at->second;
+  }
+  return nullptr;
+}
+
+void NodeTable::insert(Node* node, size_t hash) {
+  nodes_.emplace(hash, node);
+  log_.emplace_back(hash, node);
+}
+
+void NodeTable::forget_since(size_t mark) {
+  for (; log_.size() > mark; log_.pop_back()) {
+    auto at = nodes_.equal_range(log_.back().first).first;
+    while (at->second != log_.back().second) ++at;
+    nodes_.erase(at);
+  }
+}
+
+}  // namespace opcast
