@@ -297,7 +297,7 @@ class Encoder {
   }
 
   int choose_ir_version() const {
-    int needed = ir_version_of_types_;
+    int needed = std::max(ir_version_of_types_, options_.min_ir_version);
     for (const Initializer& initializer : model_.initializers) {
       needed = std::max(needed, ir_version_of_type({initializer.tensor.dtype()}));
     }
@@ -328,6 +328,7 @@ class Encoder {
     for (const auto& [key, value] : graph_.metadata) {
       proto::add_entry(after, proto::model::kMetadata, keys.make(key), value);
     }
+    model_.after_graph += options_.extra_model_bytes;
   }
 
   const Graph& graph_;

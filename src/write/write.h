@@ -24,6 +24,9 @@ struct WriteOptions {
   bool keep_initializers_as_inputs = false;
   // If true, a weight that is the transpose of another is a Transpose node, and is stored once.
   bool share_transposed_weights = true;
+  // Fields of a ModelProto, already encoded, to put at the end; and the IR version that they need.
+  std::string extra_model_bytes;
+  int min_ir_version = 0;
   // Counts bytes of weights. Called on the caller's thread; it may throw to stop the write.
   std::function<void(uint64_t done, uint64_t total)> progress;
 };
