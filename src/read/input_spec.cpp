@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <utility>
 
+#include "read/number.h"
 #include "read/tensor_checks.h"
 #include "support/error.h"
 
@@ -44,14 +44,6 @@ std::vector<std::string_view> split(std::string_view text, std::string_view sepa
   }
   parts.push_back(trimmed(text));
   return parts;
-}
-
-template <typename Number>
-std::optional<Number> parse_number(std::string_view text) {
-  Number value{};
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), value);
-  if (error != std::errc() || end != text.data() + text.size()) return std::nullopt;
-  return value;
 }
 
 constexpr std::array<std::pair<std::string_view, DType>, 26> kAliases{{

@@ -14,6 +14,7 @@ inline constexpr size_t kNesting = 200;                 // of a pickle or of JSO
 inline constexpr size_t kPickleValues = 4'000'000;
 inline constexpr size_t kJsonValues = 40'000'000;
 inline constexpr size_t kRank = 64;
-inline constexpr int64_t kElements = 1LL << 40;  // of one tensor
+inline constexpr int64_t kElements = 1LL << 40;     // of one tensor
+inline constexpr uint64_t kExpansion = 1ULL << 28;  // bytes that strides of 0 may add to a weight
 
 }  // namespace opcast::limits

@@ -1,10 +1,12 @@
 #include "read/pickle_calls.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 #include <optional>
 #include <utility>
 
+#include "read/limits.h"
 #include "read/tensor_checks.h"
 #include "support/error.h"
 
@@ -243,16 +245,23 @@ Pickled pickled_call(const Pickled& callee, const Pickled& arguments) {
 }
 
 Tensor PickledTensor::values() const {
-  if (!storage) {
+  const bool is_empty = std::ranges::count(shape, 0) != 0;
+  if (!storage || (storage->size() == 0 && !is_empty)) {
     throw FormatError(
-        "a weight has no data, as it was on the meta device. Load the weights, then "
-        "save the model again");
+        "a tensor has no data, as when it is on the meta device. Load the weights, "
+        "then save the model again");
   }
   const DType stored = dtype == DType::QInt8    ? DType::I8
                        : dtype == DType::QUInt8 ? DType::U8
                        : dtype == DType::QInt32 ? DType::I32
                                                 : dtype;
-  return Tensor::view(stored, shape, storage, offset, strides);
+  Tensor tensor = Tensor::view(stored, shape, storage, offset, strides);
+  if (tensor.bytes() > storage->size() + limits::kExpansion) {
+    throw FormatError(cat("a tensor of shape ", shape,
+                          " repeats its stored elements past the limit of ",
+                          limits::kExpansion >> 20U, " MiB"));
+  }
+  return tensor;
 }
 
 }  // namespace opcast
