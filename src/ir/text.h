@@ -8,6 +8,8 @@
 //   }
 //
 // An omitted operand is `_`. Regions follow their node as `(parameters) { ... return ... }`.
+// A name follows its label (`%0 "fc.bias": ...`), and contents follow the type (`is [batch,4]`).
+// Lists other than of integers are written `floats[..]`, `strings[..]` and `dims[..]`.
 #pragma once
 
 #include <memory>
