@@ -12,7 +12,7 @@ using testing::HasSubstr;
 using testing::ThrowsMessage;
 
 constexpr const char* kEveryForm =
-    R"(graph(%x: float32[batch,4], %0 "a b\n": bool[], %s: sequence<int64[]>) {
+    R"(graph(%x: float32[batch,4], %0 "a b\u000a": bool[], %s: sequence<int64[]>) {
   %1 "fc.bias": float32[2] = Constant() {value=float32[2](0.5,-inf)}
   %2: int64[1] is [2*batch] = Sizes(%x)
   %3: float32[batch,4] = Clip(%x, _, %1)
