@@ -126,6 +126,15 @@ Value window_sizes(const std::vector<Windows>& windows) {
   return sizes;
 }
 
+Value window_max(Value x, const std::vector<Windows>& windows) {
+  int64_t axis = x.rank() - std::ssize(windows);
+  for (const Windows& along : windows) {
+    x = reduce_max(take_windows(x, axis, along, lowest(x.dtype())), {axis + 1});
+    ++axis;
+  }
+  return x;
+}
+
 // Axis by axis from the last, so that a tie goes to the first position in row-major order.
 Maxima window_maxima(Value x, const std::vector<Windows>& windows) {
   Builder& b = x.builder();

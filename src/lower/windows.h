@@ -41,6 +41,7 @@ Windows adaptive_windows(Builder& b, const Dim& size, const Dim& count);
 Value window_sums(Value x, const std::vector<Windows>& windows);
 // The number of taps that count in each window.
 Value window_sizes(const std::vector<Windows>& windows);
+Value window_max(Value x, const std::vector<Windows>& windows);
 struct Maxima {
   Value values;
   Value indices;  // row-major within the pooled axes
