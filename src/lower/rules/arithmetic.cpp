@@ -1,6 +1,7 @@
 // Sums, products, quotients and powers of two operands.
 #include <cmath>
 
+#include "lower/iterating.h"
 #include "lower/numerics.h"
 
 namespace opcast {
@@ -137,9 +138,7 @@ Arg interpolate(const Call& c) {
 // Euclid's algorithm, until every element has finished.
 Value greatest_common_divisor(Value a, Value b) {
   const Dims shape = broadcast_shapes(a.shape(), b.shape());
-  const auto unfinished = [](Value x) {
-    return reduce_any(not_equal(x, 0), axis_range(0, x.rank()));
-  };
+  const auto unfinished = [](Value x) { return any_of(not_equal(x, 0)); };
   const auto step = [&](Value, const Values& pair) {
     const Value done = equal(pair[1], 0);
     const Value rest = remainder(pair[0], where(done, 1, pair[1]));
