@@ -1,0 +1,60 @@
+"""Compiles PyTorch models to ONNX, at the opset and for the runtime that you ask for."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from . import _native
+from ._convert import convert
+from ._errors import (
+    Error,
+    ExportWarning,
+    FormatError,
+    InternalError,
+    Note,
+    Origin,
+    Refusal,
+    RunError,
+    UnsupportedError,
+    UsageError,
+    VerificationError,
+    WriteError,
+)
+from ._program import Program
+
+if TYPE_CHECKING:
+    from ._custom import CustomNode
+    from ._export import export
+
+__version__ = _native.version
+__all__ = [
+    "CustomNode",
+    "Error",
+    "ExportWarning",
+    "FormatError",
+    "InternalError",
+    "Note",
+    "Origin",
+    "Program",
+    "Refusal",
+    "RunError",
+    "UnsupportedError",
+    "UsageError",
+    "VerificationError",
+    "WriteError",
+    "convert",
+    "export",
+]
+
+# These import torch, which `convert` must work without.
+_NEEDS_TORCH = {"CustomNode": "._custom", "export": "._export"}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        if name not in _NEEDS_TORCH:
+            raise AttributeError(f"module 'opcast' has no attribute {name!r}")
+        return getattr(importlib.import_module(_NEEDS_TORCH[name], __name__), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

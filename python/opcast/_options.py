@@ -1,0 +1,32 @@
+"""The options that the native module reads."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class CompileOptions:
+    opset_version: int | None = None
+    target: str = "onnxruntime"
+    inputs: Sequence[str] = ()
+    method: str = "forward"
+    input_names: Sequence[str] = ()
+    output_names: Sequence[str] = ()
+    int32: bool = False
+    strict: bool = False
+    state_io: bool = False
+    fallthrough: bool = False
+    optimize: bool = True
+    custom_nodes: dict[str, str] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class WriteOptions:
+    external_data: bool | None = None
+    export_params: bool = True
+    keep_initializers_as_inputs: bool = False
+    custom_opsets: dict[str, int] = field(default_factory=dict)
+    extra_model_bytes: bytes = b""
+    min_ir_version: int = 0

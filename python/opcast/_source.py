@@ -1,0 +1,89 @@
+"""Finds the user's own line in a stack."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import os
+import re
+import sys
+import traceback
+from collections.abc import Iterable
+
+import torch
+
+from ._errors import Origin
+
+_OURS = os.path.dirname(__file__) + os.sep
+_LIBRARIES = (_OURS, os.path.dirname(torch.__file__) + os.sep, "<")
+_FRAME = re.compile(r'File "([^\n]*)", line (\d+), in ')
+
+
+def is_users(file: str) -> bool:
+    """Whether the file belongs to the model, rather than to PyTorch or opcast."""
+    return not file.startswith(_LIBRARIES) or file.startswith(("<stdin", "<string", "<ipython"))
+
+
+def origin_at(file: str, line: int) -> Origin:
+    return Origin(file=file, line=line, code=linecache.getline(file, line).strip())
+
+
+def _innermost(frames: Iterable[tuple[str, int]]) -> Origin | None:
+    """The last frame of the user's or, in a model made only of PyTorch's layers, the last one."""
+    known = [frame for frame in frames if not frame[0].startswith(_OURS)]
+    chosen = [frame for frame in known if is_users(frame[0])] or known
+    return origin_at(*chosen[-1]) if chosen else None
+
+
+def origin_of_stack_text(text: str) -> Origin | None:
+    return _innermost((file, int(line)) for file, line in _FRAME.findall(text))
+
+
+def origin_of_error(error: BaseException) -> Origin | None:
+    frames = traceback.walk_tb(error.__traceback__)
+    return _innermost((frame.f_code.co_filename, line) for frame, line in frames)
+
+
+def current_origin() -> Origin | None:
+    """The user's line that is running, looking no further out than opcast's call to the model."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if frame.f_code.co_name == "_call_model":
+            break
+        if is_users(frame.f_code.co_filename):
+            return origin_at(frame.f_code.co_filename, line)
+    return None
+
+
+def only_validates(origin: Origin | None) -> bool:
+    """Whether the line is an `assert`, or an `if` whose only effect is to raise or warn."""
+    if origin is None:
+        return False
+    return any(first <= origin.line <= last for first, last in _validating_lines(origin.file))
+
+
+def _validating_lines(file: str) -> list[tuple[int, int]]:
+    return _parse_validating_lines("".join(linecache.getlines(file)))
+
+
+@functools.lru_cache(maxsize=32)
+def _parse_validating_lines(source: str) -> list[tuple[int, int]]:
+    try:
+        nodes = list(ast.walk(ast.parse(source)))
+    except (SyntaxError, ValueError):
+        return []
+    return [
+        (node.lineno, node.test.end_lineno or node.lineno)
+        for node in nodes
+        if isinstance(node, ast.Assert)
+        or (isinstance(node, ast.If) and not node.orelse and _only_complains(node.body))
+    ]
+
+
+def _only_complains(body: list[ast.stmt]) -> bool:
+    def warns(statement: ast.stmt) -> bool:
+        call = statement.value if isinstance(statement, ast.Expr) else None
+        name = getattr(call.func, "attr", "") if isinstance(call, ast.Call) else ""
+        return name.startswith("warn")
+
+    return isinstance(body[-1], ast.Raise) or all(map(warns, body))

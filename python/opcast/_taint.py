@@ -1,0 +1,140 @@
+"""Watches torch.jit.trace for Python values that were computed from the inputs' data.
+
+The tracer's own warnings cannot tell those from harmless uses of sizes and weights.
+"""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+
+from ._errors import Origin
+from ._source import current_origin, only_validates
+
+
+class _Taint(enum.Flag):
+    NONE = 0
+    VALUES = enum.auto()
+    SHAPE = enum.auto()
+
+
+def _names(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+_VALUES_TO_PYTHON = _names(
+    "__bool__ __int__ __float__ __complex__ __index__ __array__ __dlpack__ __contains__ item "
+    "tolist numpy equal allclose is_nonzero tensor new_tensor data_ptr"
+)
+_SHAPE_TO_PYTHON = _names("__len__ __iter__ unbind split chunk")
+_READ_ONLY_THE_SHAPE = _names(
+    "size shape numel nelement stride zeros_like ones_like empty_like full_like"
+)
+_IGNORE_THE_RECEIVER = _names("new_zeros new_ones new_empty new_full new_tensor")
+_SHAPED_BY_VALUES = _names(
+    "nonzero argwhere masked_select unique unique_consecutive bincount repeat_interleave nms "
+    "arange _pack_padded_sequence _pad_packed_sequence"
+)
+_SHAPED_BY_OPTIONS = _names("narrow topk view reshape expand repeat zeros ones full empty pad")
+
+
+def _tensors(value: Any) -> list[torch.Tensor]:
+    tensors = []
+    for leaf in pytree.tree_leaves(value, is_leaf=lambda item: isinstance(item, torch.Size)):
+        parts = (leaf.start, leaf.stop, leaf.step) if isinstance(leaf, slice) else leaf
+        candidates = parts if isinstance(parts, tuple) else (parts,)
+        tensors += [part for part in candidates if isinstance(part, torch.Tensor)]
+    return tensors
+
+
+class DataWatcher(TorchFunctionMode):
+    """`baked` collects the lines where input data left the trace."""
+
+    def __init__(self, inputs: Sequence[torch.Tensor], functions: Mapping[Any, Any]) -> None:
+        super().__init__()
+        self.baked: list[Origin | None] = []
+        self._functions = functions
+        self._read: set[int] = set()
+        # By storage, so that views and writes through them are followed. Holding on to each
+        # storage keeps its address from being used again.
+        self._known: dict[int, tuple[Any, _Taint]] = {}
+        for tensor in inputs:
+            self._mark(tensor, _Taint.VALUES)
+
+    def has_read(self, tensor: torch.Tensor) -> bool:
+        return id(tensor) in self._read
+
+    def _mark(self, tensor: torch.Tensor, taint: _Taint) -> None:
+        if tensor.layout == torch.strided:
+            storage = tensor.untyped_storage()
+            _, before = self._known.get(storage._cdata, (None, _Taint.NONE))
+            self._known[storage._cdata] = (storage, before | taint)
+
+    def _taint(self, value: Any) -> _Taint:
+        taint = _Taint.NONE
+        for tensor in _tensors(value):
+            key = tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
+            if key in self._known:
+                taint |= self._known[key][1]
+            elif torch._C._get_value_trace(tensor).node().kind() not in (  # type: ignore[attr-defined]
+                "prim::Constant",
+                "prim::GetAttr",
+            ):
+                taint |= _Taint.VALUES | _Taint.SHAPE  # a scripted function made it, unseen
+        return taint
+
+    def _result_taint(self, name: str, args: Sequence[Any], kwargs: Mapping[str, Any]) -> _Taint:
+        first, rest = self._taint(args[:1]), self._taint((args[1:], kwargs))
+        if name in _READ_ONLY_THE_SHAPE:
+            return rest | (first | _Taint.VALUES if _Taint.SHAPE in first else _Taint.NONE)
+        if name in _IGNORE_THE_RECEIVER:
+            return rest | _Taint.SHAPE if rest else rest
+        if name == "__getitem__":
+            indices = args[1] if isinstance(args[1], tuple) else (args[1],)
+            masks = [i for i in indices if isinstance(i, slice) or getattr(i, "dtype", 0) is torch.bool]
+            shaped = bool(self._taint(masks))
+        elif name in _SHAPED_BY_OPTIONS or name == "repeat_interleave":
+            shaped = bool(rest or (first and len(args) == 1 and not kwargs))
+        else:
+            shaped = bool(first | rest) and (
+                name in _SHAPED_BY_VALUES or (name == "where" and len(args) == 1)
+            )
+        return first | rest | (_Taint.SHAPE if shaped else _Taint.NONE)
+
+    def _leaves_the_trace(self, name: str, args: Sequence[Any]) -> bool:
+        if name in _SHAPE_TO_PYTHON:
+            return _Taint.SHAPE in self._taint(args[:1])
+        if name in ("as_tensor", "asarray"):
+            return bool(args and not isinstance(args[0], torch.Tensor) and self._taint(args[0]))
+        return name in _VALUES_TO_PYTHON and bool(self._taint(args[name == "new_tensor" :]))
+
+    def __torch_function__(
+        self,
+        func: Callable[..., Any],
+        types: Any,
+        args: Sequence[Any] = (),
+        kwargs: dict[str, Any] | None = None,
+    ) -> Any:
+        kwargs = kwargs or {}
+        name = getattr(func, "__name__", "").removesuffix(".default")
+        if name == "__get__":
+            name = getattr(getattr(func, "__self__", None), "__name__", "")
+        if name == "data":
+            func = torch.Tensor.detach  # the tracer would take `.data` for a constant
+        if self._leaves_the_trace(name, args):
+            origin = current_origin()
+            if origin not in self.baked and not only_validates(origin):
+                self.baked.append(origin)
+        result = self._functions.get(func, func)(*args, **kwargs)
+        outputs = _tensors(args[0] if name == "__setitem__" else result)
+        if outputs:
+            self._read.update(map(id, _tensors((args, kwargs))))
+            taint = self._result_taint(name, args, kwargs)
+            for output in outputs:
+                self._mark(output, taint)
+        return result

@@ -1,0 +1,119 @@
+"""Captures a module with torch.jit.trace, and finds what the trace baked in."""
+
+from __future__ import annotations
+
+import warnings
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from ._axes import Sizer, by_name
+from ._compare import agree
+from ._errors import Note, Origin, Refusal, refused
+from ._model_state import Attributes, run_eagerly, state_restored
+from ._structure import Call, named_outputs
+from ._taint import DataWatcher
+
+
+@dataclass
+class Trace:
+    module: torch.jit.ScriptModule  # takes and returns flat tensors
+    output_names: list[str]
+    baked: list[Origin | None]
+    notes: list[Note]
+
+
+class _Flat(torch.nn.Module):
+    """Shares the model's members rather than holding the model, so that names stay as they are."""
+
+    def __init__(self, model: torch.nn.Module, function: Any) -> None:
+        super().__init__()
+        vars(self).update(
+            _modules=dict(model._modules),
+            _parameters=dict(model._parameters),
+            _buffers=dict(model._buffers),
+            training=model.training,
+            function=function,
+        )
+
+    def forward(self, *tensors: torch.Tensor) -> Any:
+        return self.function(tensors)
+
+
+def trace_module(
+    model: torch.nn.Module, call: Call, sizer: Sizer, functions: Mapping[Any, Any]
+) -> Trace:
+    """`functions` replace the ops that are their keys. Use it while `capturing`."""
+    names: list[str] = []
+    baked: list[Origin | None] = []
+    notes: list[Note] = []
+
+    def _call_model(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
+        attributes = Attributes(model)
+        with DataWatcher(tensors, functions) as watcher:
+            args, kwargs = call.arguments(tensors)
+            outputs = named_outputs(model(*args, **kwargs))
+        names[:], baked[:] = [name for name, _ in outputs], watcher.baked
+        for name, old in attributes.replaced_tensors():
+            if watcher.has_read(old):
+                message = f"the model assigns to '{name}'; the export starts from its present value"
+                notes.append(Note("state", message + " on every call"))
+        return tuple(torch.as_tensor(value) for _, value in outputs)
+
+    # An empty cache would take the model's first-call branches.
+    grown = {name: 2 for name in sizer.may_be_empty if sizer.example[name] == 0}
+    inputs = tuple(tensor.clone() for tensor in sizer.inputs(grown))
+    with state_restored(model), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)  # type: ignore[no-untyped-call]
+    return Trace(module, names, baked, notes)
+
+
+def check_other_sizes(
+    model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace
+) -> tuple[list[Note], set[str]]:
+    """Refuses if the trace is wrong at another size. Also gives the axes that could not vary."""
+
+    def is_right(changes: dict[str, int]) -> bool | None:
+        inputs = sizer.inputs(changes)
+        try:
+            expected = run_eagerly(model, call, inputs)
+        except Exception:
+            return None
+        try:
+            with state_restored(model), torch.jit.optimized_execution(False):
+                return agree(trace.module(*(tensor.clone() for tensor in inputs)), expected)
+        except Exception:
+            return False
+
+    notes, refusals, untested = [], [], set()
+    for name, axis in by_name(sizer.axes).items():
+        if name in sizer.sums:
+            continue
+        now = sizer.example[name]
+        # The model may need other axes of this size to change with it.
+        alike = [other for other, size in sizer.example.items() if size == now]
+        verdicts = {}
+        for size in dict.fromkeys((now + 1, 2 * now, 3 * now + 1, now - 1, now // 2, 1)):
+            if size != now and size >= max(axis.low, 1) and size <= (axis.high or size):
+                verdicts[size] = is_right({name: size})
+                if verdicts[size] is None and len(alike) > 1:
+                    verdicts[size] = is_right(dict.fromkeys(alike, size))
+        wrong = [size for size, verdict in verdicts.items() if verdict is False]
+        message = f"the trace gives another result than the model when '{name}' is "
+        if wrong == [1]:
+            notes.append(Note("capture", message + "1"))
+        elif wrong:
+            advice = (
+                "avoid int(), len(), and Python loops and branches on sizes; or script that part "
+                "with torch.jit.script; or leave this axis out of the dynamic ones"
+            )
+            reason = f"the axis '{name}' cannot stay dynamic: {message}{wrong[0]}"
+            refusals.append(Refusal(reason, advice))
+        elif not any(verdicts.values()):
+            untested.add(name)
+    if refusals:
+        raise refused(*refusals)
+    return notes, untested

@@ -1,0 +1,161 @@
+// Reads the records that opcast/_fx.py makes of an FX graph.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <memory>
+#include <string>
+#include <unordered_map>
+#include <utility>
+
+#include "binding/model.h"
+#include "symbolic/parse.h"
+
+namespace opcast {
+namespace nb = nanobind;
+namespace {
+
+using Metadata = std::vector<std::pair<std::string, std::string>>;
+
+std::string text_at(nb::handle record, int index) { return nb::cast<std::string>(record[index]); }
+
+DType read_dtype(const std::string& name) {
+  if (const std::optional<DType> dtype = dtype_from_name(name)) return *dtype;
+  throw UnsupportedError({{.reason = cat("the model computes in ", name, ", which ONNX lacks"),
+                           .advice = "use another dtype"}});
+}
+
+class Reader {
+ public:
+  explicit Reader(const nb::dict& symbols) {
+    using Bound = std::optional<int64_t>;
+    for (const auto [key, record] : symbols) {
+      const auto [name, low, high, example] =
+          nb::cast<std::tuple<std::string, Bound, Bound, Bound>>(record);
+      const Interval range{low.value_or(Interval::kMin), high.value_or(Interval::kMax)};
+      symbols_.emplace(nb::cast<std::string>(key), Dim::symbol(name, range, example));
+    }
+  }
+
+  ExportedGraph graph(nb::handle record) {
+    ExportedGraph result;
+    for (const nb::handle input : record[0]) result.inputs.push_back(value(input));
+    for (const nb::handle invocation : record[1]) result.calls.push_back(call(invocation));
+    for (const nb::handle output : record[2]) result.outputs.push_back(argument(output));
+    return result;
+  }
+
+  ExportedInput input(nb::handle record) {
+    using Kind = ExportedInput::Kind;
+    const std::string kind = text_at(record, 0);
+    ExportedInput result{.name = text_at(record, 1)};
+    if (kind == "baked") {
+      result.kind = Kind::Baked;
+      result.baked = argument(record[2]);
+    } else if (kind != "user") {
+      result.kind = kind == "parameter" ? Kind::Parameter
+                    : kind == "buffer"  ? Kind::Buffer
+                                        : Kind::Constant;
+      result.weight = weights_.borrow(record[2]);
+    }
+    return result;
+  }
+
+ private:
+  ExportedCall call(nb::handle record) {
+    ExportedCall result{.op = text_at(record, 0)};
+    for (const nb::handle pair : record[1]) {
+      result.arguments.emplace_back(text_at(pair, 0), argument(pair[1]));
+    }
+    for (const nb::handle each : record[2]) result.results.push_back(value(each));
+    result.schema = text_at(record, 3);
+    result.origin = origin_from_python(record[4]);
+    return result;
+  }
+
+  ExportedArgument argument(nb::handle object) {
+    using Kind = ExportedArgument::Kind;
+    if (object.is_none()) return {};
+    if (nb::isinstance<nb::bool_>(object)) {
+      return {.kind = Kind::Bool, .integer = nb::cast<bool>(object) ? 1 : 0};
+    }
+    if (int64_t integer = 0; nb::isinstance<nb::int_>(object) && nb::try_cast(object, integer)) {
+      return {.kind = Kind::Int, .integer = integer};
+    }
+    if (nb::isinstance<nb::float_>(object) || nb::isinstance<nb::int_>(object)) {
+      return {.kind = Kind::Float, .real = nb::cast<double>(object)};
+    }
+    if (nb::isinstance<nb::str>(object)) {
+      return {.kind = Kind::String, .text = nb::cast<std::string>(object)};
+    }
+    if (nb::isinstance<nb::list>(object)) {
+      ExportedArgument list{.kind = Kind::List};
+      for (const nb::handle item : object) list.items.push_back(argument(item));
+      return list;
+    }
+    if (!nb::isinstance<nb::tuple>(object)) {
+      return {.kind = Kind::Complex,
+              .real = nb::cast<double>(object.attr("real")),
+              .imaginary = nb::cast<double>(object.attr("imag"))};
+    }
+    const std::string tag = text_at(object, 0);
+    if (tag == "name") return {.kind = Kind::Name, .text = text_at(object, 1)};
+    if (tag == "dtype") return {.kind = Kind::DType, .dtype = read_dtype(text_at(object, 1))};
+    return {.kind = Kind::Graph, .graph = std::make_shared<const ExportedGraph>(graph(object[1]))};
+  }
+
+  ExportedValue value(nb::handle record) {
+    using Kind = ExportedValue::Kind;
+    static const std::map<std::string, Kind> kinds = {
+        {"none", Kind::None},   {"tensor", Kind::Tensor}, {"int", Kind::Int},
+        {"float", Kind::Float}, {"bool", Kind::Bool},     {"list", Kind::List}};
+    ExportedValue result{.kind = kinds.at(text_at(record, 0)), .name = text_at(record, 1)};
+    result.type.dtype = read_dtype(text_at(record, 2));
+    for (const nb::handle each : record[3]) result.type.shape.push_back(size(each));
+    result.example_strides = nb::cast<Ints>(record[4]);
+    for (const nb::handle item : record[5]) result.items.push_back(value(item));
+    return result;
+  }
+
+  Dim size(nb::handle object) {
+    if (nb::isinstance<nb::int_>(object)) return nb::cast<int64_t>(object);
+    const auto [entry, is_new] = sizes_.try_emplace(nb::cast<std::string>(object));
+    if (!is_new) return entry->second;
+    try {
+      entry->second = parse_dim(entry->first, [&](const std::string& key) { return symbols_.at(key); });
+    } catch (const FormatError&) {
+      // It goes through floats, as a scale factor does.
+      entry->second = Dim::symbol(cat("computed_size_", sizes_.size()));
+    }
+    return entry->second;
+  }
+
+  std::unordered_map<std::string, Dim> symbols_;
+  std::unordered_map<std::string, Dim> sizes_;
+  WeightBorrower weights_;
+};
+
+PythonModel fx_model(nb::handle graph, const nb::list& inputs, const nb::list& outputs,
+                     const nb::dict& symbols, Metadata metadata) {
+  using Kind = ExportedOutput::Kind;
+  Reader reader(symbols);
+  ExportedProgram program{.graph = reader.graph(graph), .metadata = std::move(metadata)};
+  for (const nb::handle input : inputs) program.inputs.push_back(reader.input(input));
+  for (const nb::handle output : outputs) {
+    const std::string kind = text_at(output, 0);
+    program.outputs.push_back({kind == "user"       ? Kind::User
+                               : kind == "mutation" ? Kind::Mutation
+                                                    : Kind::Ignored,
+                               text_at(output, 1)});
+  }
+  return {exported_front_end(std::move(program))};
+}
+
+}  // namespace
+
+void bind_fx_program(nb::module_& module) { module.def("fx_model", &fx_model); }
+
+}  // namespace opcast

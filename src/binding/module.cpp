@@ -1,0 +1,186 @@
+// opcast._native: compiles and writes. opcast/_native.pyi describes it.
+#include <nanobind/stl/map.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <map>
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "binding/model.h"
+#include "driver/compile.h"
+#include "lower/rule.h"
+#include "support/interrupt.h"
+#include "target/target.h"
+#include "torchscript/front_end.h"
+#include "version.h"
+#include "write/write.h"
+
+namespace opcast {
+namespace nb = nanobind;
+namespace {
+
+// Lets other threads run, and Ctrl-C stop the work.
+template <typename Work>
+auto without_gil(const Work& work) {
+  const nb::gil_scoped_release release;
+  const InterruptScope scope([] {
+    const nb::gil_scoped_acquire gil;
+    return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
+  });
+  return work();
+}
+
+template <typename T>
+void read_field(nb::handle record, const char* name, T& field) {
+  if (!nb::try_cast(nb::object(record.attr(name)), field)) {
+    throw UsageError(cat("`", name, "` cannot be ", nb::repr(record.attr(name)).c_str()));
+  }
+}
+
+CompileOptions compile_options(nb::handle record) {
+  CompileOptions options;
+  Strings specs;
+  read_field(record, "opset_version", options.opset);
+  read_field(record, "target", options.target);
+  read_field(record, "inputs", specs);
+  read_field(record, "method", options.lowering.method);
+  read_field(record, "state_io", options.lowering.state_io);
+  read_field(record, "input_names", options.input_names);
+  read_field(record, "output_names", options.output_names);
+  read_field(record, "int32", options.int32);
+  read_field(record, "strict", options.strict);
+  read_field(record, "fallthrough", options.fallthrough);
+  read_field(record, "optimize", options.optimise);
+  read_field(record, "custom_nodes", options.custom_nodes);
+  options.lowering.inputs = parse_input_specs(specs);
+  return options;
+}
+
+WriteOptions write_options(const Compiled& compiled, nb::handle record) {
+  WriteOptions options;
+  options.opset = compiled.opset;
+  options.highest_ir_version = compiled.target->highest_ir_version;
+  std::optional<bool> external_data;
+  read_field(record, "external_data", external_data);
+  read_field(record, "custom_opsets", options.custom_opsets);
+  read_field(record, "export_params", options.export_params);
+  read_field(record, "keep_initializers_as_inputs", options.keep_initializers_as_inputs);
+  read_field(record, "min_ir_version", options.min_ir_version);
+  const auto extra = nb::cast<nb::bytes>(record.attr("extra_model_bytes"));
+  options.extra_model_bytes.assign(extra.c_str(), extra.size());
+  if (external_data) {
+    options.external_data = *external_data ? ExternalData::Always : ExternalData::Never;
+  }
+  return options;
+}
+
+Compiled compile_model(const PythonModel& model, nb::handle record, const nb::list& capture_notes) {
+  const CompileOptions options = compile_options(record);
+  std::vector<Note> notes;
+  for (const nb::handle note : capture_notes) notes.push_back(note_from_python(note));
+  const FrontEnd front_end = [&](Lowering& lowering) {
+    for (const Note& note : notes) {
+      lowering.builder().diagnostics().note(note.kind, note.message, note.origin);
+    }
+    model.front_end(lowering);
+  };
+  return without_gil([&] { return compile(front_end, options); });
+}
+
+PythonModel script_model(const nb::bytes& archive, const nb::dict& weights) {
+  WeightBorrower borrower;
+  LiveWeights live;
+  for (const auto [path, tensor] : weights) {
+    live.emplace(nb::cast<std::string>(path), borrower.borrow(tensor));
+  }
+  return {torchscript_front_end(Archive(own_bytes({archive.c_str(), archive.size()})), live)};
+}
+
+// (name, dtype, shape). A size is an int, an expression, or None if only a run can tell.
+nb::tuple describe(const std::string& name, const Type& type) {
+  nb::list shape;
+  for (const Dim& size : type.shape) {
+    if (size.is_static()) {
+      shape.append(size.value());
+    } else {
+      shape.append(is_anonymous(size) ? nb::none() : nb::cast(to_string(size)));
+    }
+  }
+  return nb::make_tuple(name, to_string(type.dtype), shape);
+}
+
+void bind_compiled(nb::module_& module) {
+  nb::class_<Compiled>(module, "Compiled")
+      .def_ro("opset", &Compiled::opset)
+      .def("notes",
+           [](const Compiled& self) {
+             nb::list notes;
+             for (const Note& note : self.notes) notes.append(to_python(note));
+             return notes;
+           })
+      .def("inputs",
+           [](const Compiled& self) {
+             nb::list inputs;
+             for (const Value input : self.graph->body.parameters) {
+               inputs.append(describe(input->name, input.type()));
+             }
+             return inputs;
+           })
+      .def("outputs",
+           [](const Compiled& self) {
+             nb::list outputs;
+             const Graph& graph = *self.graph;
+             for (size_t i = 0; i < graph.output_names.size(); ++i) {
+               outputs.append(describe(graph.output_names[i], graph.body.results[i].type()));
+             }
+             return outputs;
+           })
+      .def("name_output_axis",
+           [](Compiled& self, size_t output, size_t axis, const std::string& name) {
+             const Value result = self.graph->body.results.at(output);
+             if (result->producer == nullptr || result.constant() != nullptr) return;
+             result->type.shape.at(axis) = Dim::symbol(name);
+           })
+      .def("save",
+           [](const Compiled& self, const nb::bytes& path, nb::handle record) {
+             const WriteOptions options = write_options(self, record);
+             const std::string file(path.c_str(), path.size());
+             without_gil([&] { return write_model(*self.graph, options, file); });
+           })
+      .def("serialize", [](const Compiled& self, nb::handle record) {
+        const WriteOptions options = write_options(self, record);
+        const std::string bytes = without_gil([&] { return serialize_model(*self.graph, options); });
+        return nb::bytes(bytes.data(), bytes.size());
+      });
+}
+
+}  // namespace
+}  // namespace opcast
+
+NB_MODULE(_native, module) {
+  using namespace opcast;
+  nanobind::set_leak_warnings(false);
+  translate_errors();
+  module.attr("version") = OPCAST_VERSION;
+  const nanobind::class_<PythonModel> model_class(module, "Model");
+  bind_compiled(module);
+  bind_fx_program(module);
+  module.def("compile", &compile_model);
+  module.def("open_model", [](const nanobind::bytes& path, const std::string& name) {
+    const std::string file(path.c_str(), path.size());
+    return PythonModel{without_gil([&] { return open_model(file, name); })};
+  });
+  module.def("script_model", &script_model);
+  module.def("has_rule", [](const std::string& op) {
+    const Schema* schema = find_schema(op);
+    return schema != nullptr && lowering_rules().has(*schema);
+  });
+  module.def("check_options", [](nanobind::handle record) {
+    const CompileOptions options = compile_options(record);
+    choose_opset(load_target(options.target), options.opset);
+  });
+}
