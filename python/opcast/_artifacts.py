@@ -72,7 +72,9 @@ class Artifacts:
 
     def _text(self, error: BaseException | None) -> str:
         ends = [start for _, start in self._steps[1:]] + [time.perf_counter()]
-        times = [f"{name}: {end - at:.3f} s" for (name, at), end in zip(self._steps, ends, strict=False)]
+        times = [
+            f"{name}: {end - at:.3f} s" for (name, at), end in zip(self._steps, ends, strict=False)
+        ]
         sections: dict[str, object] = {"Error": error, "Time": "\n".join(times)}
         if self.program and self._report:
             sections |= {

@@ -46,7 +46,9 @@ def _overloads(key: Any) -> list[Any]:
         return [getattr(key, name) for name in key.overloads()]
     if isinstance(key, torch._ops.OpOverload):
         return [key]
-    raise UsageError(f"custom_translation_table: {key!r} is not an op like torch.ops.aten.add.Tensor")
+    raise UsageError(
+        f"custom_translation_table: {key!r} is not an op like torch.ops.aten.add.Tensor"
+    )
 
 
 def _is_name(argument: Any) -> bool:
@@ -156,7 +158,9 @@ class Translations:
         dtype = next((v.dtype for v in values if isinstance(v, torch.Tensor)), torch.float32)
         for key, value in arguments.items():
             if key in proto.input and isinstance(value, int | float):
-                like = Value("tensor", f"{call.origin.name}.{key}", str(dtype).removeprefix("torch."))
+                like = Value(
+                    "tensor", f"{call.origin.name}.{key}", str(dtype).removeprefix("torch.")
+                )
                 operands = [("", value), ("dtype", Tagged("dtype", like.dtype))]
                 origin = replace(call.origin, name=like.name)
                 calls.append(Invocation("aten::scalar_tensor", operands, [like], "", origin))

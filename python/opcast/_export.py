@@ -92,7 +92,9 @@ def export(
     translations = Translations(custom_translation_table)
     functions = _functions.protos_of(translations.onnx_functions.values())
     options = CompileOptions(
-        opset_version=_functions.written_opset(functions) if opset_version is None else opset_version,
+        opset_version=_functions.written_opset(functions)
+        if opset_version is None
+        else opset_version,
         target=os.fspath(target),
         input_names=_arguments.name_list(input_names, "input_names"),
         output_names=_arguments.name_list(output_names, "output_names"),

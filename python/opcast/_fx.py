@@ -109,7 +109,9 @@ class Walker:
 
         placeholders = {s.target: s.arg.name for s in program.graph_signature.input_specs}
         outputs = []
-        for result, argument in zip(program.graph_signature.output_specs, graph.outputs, strict=True):
+        for result, argument in zip(
+            program.graph_signature.output_specs, graph.outputs, strict=True
+        ):
             if result.kind.name.endswith("MUTATION"):
                 outputs.append(("mutation", placeholders.get(result.target, result.target)))
             elif result.kind.name == "USER_OUTPUT" and argument is not None:

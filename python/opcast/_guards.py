@@ -51,7 +51,9 @@ def _predicate(condition: Any) -> Callable[[dict[str, int]], bool]:
 def _only_concerns_layout(condition: Any) -> bool:
     """PyTorch asks whether sizes are 0 or 1, and how strides compare, for nearly every op."""
     if isinstance(condition, sympy.Ne):
-        return bool(condition.rhs in (0, 1) or condition.lhs in (0, 1) or condition.rhs.free_symbols)
+        return bool(
+            condition.rhs in (0, 1) or condition.lhs in (0, 1) or condition.rhs.free_symbols
+        )
     return isinstance(condition, sympy.Or | sympy.And) and any(
         map(_only_concerns_layout, condition.args)
     )

@@ -47,7 +47,9 @@ def interpret(
                 keys[node.name] = (spec.target or "").removeprefix(capture.prefix)
                 value = value.clone()
         operands.append(value)
-    finals = {keys[n.name]: v for n, v in zip(placeholders, operands, strict=True) if n.name in keys}
+    finals = {
+        keys[n.name]: v for n, v in zip(placeholders, operands, strict=True) if n.name in keys
+    }
 
     interpreter = _WithoutAssertions(capture.program.graph_module)
     interpreter.observe, interpreter.extra_traceback = observe, False

@@ -50,7 +50,9 @@ def compile_capture(job: Job, capture: Capture) -> _native.Compiled:
     for _ in range(_RESCUE_ROUNDS):
         walker = Walker(capture, replacements, job.translations.custom_calls)
         model = walker.model(job.options.input_names)
-        options = replace(job.options_for(capture.output_names), custom_nodes=job.translations.nodes)
+        options = replace(
+            job.options_for(capture.output_names), custom_nodes=job.translations.nodes
+        )
         try:
             return _native.compile(model, options, capture.notes)
         except UnsupportedError as error:
@@ -113,7 +115,9 @@ def prepare_trace(job: Job, fallback_from: Refusal | None = None) -> Compilation
         trace = _trace.trace_module(job.model, job.call, job.sizer, job.translations.functions)
     except Exception as error:
         _require_runnable(job)
-        failure = Refusal(f"torch.jit.trace failed: {first_line(error)}", "", origin_of_error(error))
+        failure = Refusal(
+            f"torch.jit.trace failed: {first_line(error)}", "", origin_of_error(error)
+        )
         raise refused(*filter(None, [fallback_from, failure])) from error
 
     notes = trace.notes
@@ -132,7 +136,9 @@ def prepare_trace(job: Job, fallback_from: Refusal | None = None) -> Compilation
         more, untested = _trace.check_other_sizes(job.model, job.call, job.sizer, trace)
         notes += more
         for name in sorted(untested):
-            message = f"the model accepted no other size of '{name}', so the trace is unchecked there"
+            message = (
+                f"the model accepted no other size of '{name}', so the trace is unchecked there"
+            )
             notes.append(Note("capture", message))
     inputs = (job.sizer.tensors, {})
     return _prepare_script(job, trace.module, inputs, trace.output_names, notes)

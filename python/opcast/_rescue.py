@@ -93,7 +93,11 @@ def decompose_refused(
     count = len(replacements)
     for refusal in refusals:
         node = walker.nodes.get(refusal.origin.name) if refusal.origin else None
-        if node is not None and node not in replacements and not _native.has_rule(op_name(node.target)):  # noqa: SIM102
+        if (
+            node is not None
+            and node not in replacements
+            and not _native.has_rule(op_name(node.target))
+        ):  # noqa: SIM102
             if (module := _decomposed(node)) is not None:
                 replacements[node] = module
     return len(replacements) > count

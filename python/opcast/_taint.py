@@ -96,7 +96,9 @@ class DataWatcher(TorchFunctionMode):
             return rest | _Taint.SHAPE if rest else rest
         if name == "__getitem__":
             indices = args[1] if isinstance(args[1], tuple) else (args[1],)
-            masks = [i for i in indices if isinstance(i, slice) or getattr(i, "dtype", 0) is torch.bool]
+            masks = [
+                i for i in indices if isinstance(i, slice) or getattr(i, "dtype", 0) is torch.bool
+            ]
             shaped = bool(self._taint(masks))
         elif name in _SHAPED_BY_OPTIONS or name == "repeat_interleave":
             shaped = bool(rest or (first and len(args) == 1 and not kwargs))

@@ -11,7 +11,9 @@ namespace opcast {
 namespace nb = nanobind;
 namespace {
 
-nb::object python_class(const char* name) { return nb::module_::import_("opcast._errors").attr(name); }
+nb::object python_class(const char* name) {
+  return nb::module_::import_("opcast._errors").attr(name);
+}
 
 // Text from a model file need not be UTF-8.
 nb::object text(const std::string& bytes) {

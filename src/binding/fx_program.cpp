@@ -125,7 +125,8 @@ class Reader {
     const auto [entry, is_new] = sizes_.try_emplace(nb::cast<std::string>(object));
     if (!is_new) return entry->second;
     try {
-      entry->second = parse_dim(entry->first, [&](const std::string& key) { return symbols_.at(key); });
+      entry->second =
+          parse_dim(entry->first, [&](const std::string& key) { return symbols_.at(key); });
     } catch (const FormatError&) {
       // It goes through floats, as a scale factor does.
       entry->second = Dim::symbol(cat("computed_size_", sizes_.size()));

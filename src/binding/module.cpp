@@ -15,7 +15,6 @@
 #include "lower/rule.h"
 #include "support/interrupt.h"
 #include "target/target.h"
-#include "torchscript/front_end.h"
 #include "version.h"
 #include "write/write.h"
 
@@ -91,15 +90,6 @@ Compiled compile_model(const PythonModel& model, nb::handle record, const nb::li
   return without_gil([&] { return compile(front_end, options); });
 }
 
-PythonModel script_model(const nb::bytes& archive, const nb::dict& weights) {
-  WeightBorrower borrower;
-  LiveWeights live;
-  for (const auto [path, tensor] : weights) {
-    live.emplace(nb::cast<std::string>(path), borrower.borrow(tensor));
-  }
-  return {torchscript_front_end(Archive(own_bytes({archive.c_str(), archive.size()})), live)};
-}
-
 // (name, dtype, shape). A size is an int, an expression, or None if only a run can tell.
 nb::tuple describe(const std::string& name, const Type& type) {
   nb::list shape;
@@ -153,7 +143,8 @@ void bind_compiled(nb::module_& module) {
            })
       .def("serialize", [](const Compiled& self, nb::handle record) {
         const WriteOptions options = write_options(self, record);
-        const std::string bytes = without_gil([&] { return serialize_model(*self.graph, options); });
+        const std::string bytes =
+            without_gil([&] { return serialize_model(*self.graph, options); });
         return nb::bytes(bytes.data(), bytes.size());
       });
 }
@@ -174,7 +165,6 @@ NB_MODULE(_native, module) {
     const std::string file(path.c_str(), path.size());
     return PythonModel{without_gil([&] { return open_model(file, name); })};
   });
-  module.def("script_model", &script_model);
   module.def("has_rule", [](const std::string& op) {
     const Schema* schema = find_schema(op);
     return schema != nullptr && lowering_rules().has(*schema);

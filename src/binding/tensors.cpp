@@ -69,8 +69,7 @@ Tensor WeightBorrower::borrow(nb::handle tensor) {
   const auto identity = nb::cast<uintptr_t>(tensor.attr("untyped_storage")().attr("_cdata"));
   StoragePtr& storage = storages_[identity];
   if (!storage) storage = borrow_storage(tensor);
-  return Tensor::view(*dtype, nb::cast<Ints>(tensor.attr("shape")),
-                      storage,
+  return Tensor::view(*dtype, nb::cast<Ints>(tensor.attr("shape")), storage,
                       nb::cast<int64_t>(tensor.attr("storage_offset")()),
                       nb::cast<Ints>(tensor.attr("stride")()));
 }

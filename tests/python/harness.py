@@ -33,7 +33,9 @@ class Function(torch.nn.Module):
 
 def export(model, example, *, opset=None, dynamic=None, **options):
     """`dynamic` is {position of a flat input: {axis: name}}. Notes are on the result."""
-    if not isinstance(model, torch.nn.Module | torch.jit.ScriptFunction | torch.export.ExportedProgram):
+    if not isinstance(
+        model, torch.nn.Module | torch.jit.ScriptFunction | torch.export.ExportedProgram
+    ):
         model = Function(model)
     if dynamic:
         options["dynamic_shapes"] = tuple(dynamic.get(i) for i in range(len(tensors_in(example))))
