@@ -16,8 +16,6 @@ namespace opcast {
 // back through the chain, and a read after someone else's write replays it.
 class Memory {
  public:
-  explicit Memory(Builder& builder) : builder_(builder) {}
-
   // A tensor with a buffer of its own.
   TensorId allocate(Value value, Ints example_strides = {});
   // A view of `parent` that now holds `value`. If it is not `certain` to alias rather than copy,
@@ -54,31 +52,33 @@ class Memory {
   void entangle(TensorId tensor, TensorId other);
 
  private:
+  using Index = uint32_t;  // of an entry
+
   struct Entry {
-    TensorId base{};
-    std::optional<TensorId> parent;
+    TensorId name{};  // an id that is bound to this entry
+    Index base = 0;
+    Index parent = 0;  // itself for a base
     ViewStep step;
     Value value;
     uint64_t version = 0;   // a base's last write; for a view, the base's when `value` was made
     bool in_doubt = false;  // of a base: an entangled tensor was written
     Ints strides;
-    std::vector<TensorId> entangled;
+    std::vector<Index> entangled;
   };
   struct Change {
-    TensorId tensor;
+    Index entry;
     Value value;
     uint64_t version;
-    bool in_doubt;
   };
 
-  Entry& entry(TensorId tensor);
-  const Entry& entry(TensorId tensor) const;
-  TensorId add(Entry entry);
-  void set(TensorId tensor, Value value, uint64_t version, bool in_doubt = false);
+  Index index_of(TensorId tensor) const { return entry_of_.at(static_cast<size_t>(tensor)); }
+  TensorId new_name(Index index);
+  Value refresh(Index index);
+  void set(Index index, Value value, uint64_t version);
+  void cast_doubt(Index base);
 
-  Builder& builder_;
   std::vector<Entry> entries_;
-  std::vector<uint32_t> entry_of_;  // by TensorId
+  std::vector<Index> entry_of_;  // by TensorId
   std::vector<Change> changes_;
   uint64_t clock_ = 0;
 };

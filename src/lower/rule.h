@@ -57,7 +57,7 @@ class LoweringRules {
  public:
   // "sum" serves each overload of aten::sum that has no rule of its own, such as "max.dim" (or
   // "max." for the default overload). Other namespaces are spelled out: "torchvision::nms".
-  void add(std::string_view op, Rule rule);
+  void add(std::string_view op, const Rule& rule);
   void add(std::initializer_list<std::string_view> ops, const Rule& rule);
   // Used in place of `add`'s rule when an argument or `dtype` is complex, or quantized. Without
   // one, the ordinary rule is tried, and declines at the first op that meets such a value.

@@ -20,6 +20,9 @@ Value apply_view(const ViewStep& step, Value parent);
 // `parent` with `updated` in the places that the view shows.
 Value write_through_view(const ViewStep& step, Value parent, Value updated);
 
+// Whether the view can show one element of its parent twice.
+bool may_overlap(const ViewStep& step);
+
 enum class Aliasing : uint8_t { Copies, Aliases, Unknown };
 // reshape, contiguous and `to` alias only sometimes. `strides` are the input's, or empty.
 Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& strides,
@@ -27,6 +30,7 @@ Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& st
 
 // The strides that PyTorch would give a result at the example's sizes; empty if unknown.
 Ints contiguous_strides(const Dims& shape);
+bool is_contiguous(const Dims& shape, const Ints& strides);
 Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value result);
 
 }  // namespace opcast
