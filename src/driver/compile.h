@@ -19,6 +19,7 @@ class Target;
 struct CompileOptions {
   std::optional<int> opset;
   std::string target = "onnxruntime";  // a name or a profile file
+  std::shared_ptr<const Target> loaded_target;  // if set, `compile_graph` uses it instead
   LoweringOptions lowering;
   Strings input_names, output_names;  // for the first so many
   bool int32 = false;
@@ -26,6 +27,10 @@ struct CompileOptions {
   bool strict = false;
   bool fallthrough = false;
   bool optimise = true;
+  bool suggest_opset = true;  // after a refusal, by compiling at the other opsets
+  // If false, each weight stays a named Constant with PyTorch's values, for the writer's
+  // `export_params` and `keep_initializers_as_inputs`.
+  bool fold_weights = true;
   // Ops ("mylib::op") that become one node of the user's: "domain::OpType".
   std::map<std::string, std::string> custom_nodes;
   // Called after each of `pass_names()`.

@@ -11,6 +11,7 @@
 
 #include "build/builder.h"
 #include "lower/memory.h"
+#include "lower/opaque_call.h"
 #include "read/input_spec.h"
 #include "torch/exported_program.h"
 #include "torch/schema.h"
@@ -21,6 +22,8 @@ struct LoweringOptions {
   std::vector<InputSpec> inputs;
   std::string method = "forward";  // of a TorchScript module
   bool state_io = false;
+  // If set, weights are graph inputs, so that nothing folds them, and their data is put here.
+  std::map<std::string, Tensor>* open_weights = nullptr;
   // Says why a call must stay with PyTorch, as an Op::Torch node; nothing for the others.
   std::function<std::optional<std::string>(const Origin&)> keep_in_torch;
 };
@@ -49,10 +52,14 @@ class Lowering {
   Arg to_handles(const Arg& result);
 
   // An input of the graph. If the model writes to it, it becomes an output too.
-  TensorId add_input(std::string name, Type type);
+  TensorId add_input(std::string name, Type type, Ints example_strides = {});
+  // A parameter or a buffer that stays as it is. Call it once the model's own inputs are added.
+  Value add_weight(const std::string& name, const Tensor& tensor);
   // A buffer that the model changes. It is an output; with `state_io`, an input too.
   // Call it once the model's own inputs are added. Returns the value at the start of a call.
   Value add_state(const std::string& name, const Tensor& initial);
+  // With `state_io` only: a state whose sizes may be dynamic, and that starts as zeros.
+  Value add_state(const std::string& name, Type type);
   // The model's own outputs, in order. An empty name gets a default.
   void add_output(std::string name, Value value);
   // The value of a state at the end of a call.
@@ -67,17 +74,21 @@ class Lowering {
     TensorId tensor{};
   };
 
-  Arg compute(const Schema& schema, const Args& values, const std::vector<ExportedValue>* expected);
-  Arg call_mutating(const Schema& schema, const Args& arguments,
-                    const std::vector<ExportedValue>* expected);
-  Arg track_result(const Schema& schema, const Args& arguments, const Args& values,
-                   const Arg& result, const std::vector<ExportedValue>* expected);
+  using Expected = const std::vector<ExportedValue>*;
+
+  OpaqueResult compute(const Call& call, Expected expected);
+  Arg call_pure(const Schema& schema, const Args& arguments, Expected expected);
+  Arg call_mutating(const Schema& schema, const Args& arguments, Expected expected);
+  void assign(const Arg& destination, const Arg& value, bool may_resize);
+  Arg track(const Call& call, const Args& arguments, const Arg& result,
+            const ExportedValue* expected, std::optional<size_t> item);
 
   Builder& builder_;
   const LoweringOptions& options_;
   Memory memory_;
   std::deque<Schema> adopted_;
   std::vector<Mutable> inputs_, states_;
+  std::vector<std::pair<Tensor, Value>> open_weights_;
   int64_t calls_ = 0;
 };
 

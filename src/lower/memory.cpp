@@ -12,7 +12,7 @@ TensorId Memory::new_name(Index index) {
 
 TensorId Memory::allocate(Value value, Ints example_strides) {
   const auto index = static_cast<Index>(entries_.size());
-  if (example_strides.empty() && value.rank() <= 1) example_strides = contiguous_strides(value.shape());
+  if (example_strides.empty() && value.rank() == 1) example_strides = {1};
   entries_.push_back({.name = new_name(index), .base = index, .parent = index, .value = value,
                       .strides = std::move(example_strides)});
   return entries_.back().name;
@@ -43,7 +43,7 @@ TensorId Memory::duplicate(TensorId tensor) { return new_name(index_of(tensor));
 
 void Memory::set(Index index, Value value, uint64_t version) {
   Entry& entry = entries_[index];
-  changes_.push_back({index, std::exchange(entry.value, value), std::exchange(entry.version, version)});
+  changes_.push_back({index, std::exchange(entry.value, value), std::exchange(entry.version, version), entry.in_doubt});
 }
 
 Value Memory::refresh(Index index) {
@@ -73,25 +73,25 @@ void Memory::write(TensorId tensor, Value value) {
     is_current = !may_overlap(entries_[update->first].step);
     if (is_current) set(update->first, update->second, clock_);
   }
-  cast_doubt(updates.back().first);
-}
-
-void Memory::cast_doubt(Index base) {
-  std::vector<Index> pending = entries_[base].entangled;
-  while (!pending.empty()) {
-    const Index other = pending.back();
-    pending.pop_back();
-    if (other == base || std::exchange(entries_[other].in_doubt, true)) continue;
-    pending.insert(pending.end(), entries_[other].entangled.begin(), entries_[other].entangled.end());
+  for (const Index other : entries_[updates.back().first].entangled) {
+    set(other, entries_[other].value, entries_[other].version);
+    entries_[other].in_doubt = true;
   }
 }
 
 void Memory::entangle(TensorId tensor, TensorId other) {
-  const Index a = entries_[index_of(tensor)].base;
-  const Index b = entries_[index_of(other)].base;
-  entries_[a].entangled.push_back(b);
-  entries_[b].entangled.push_back(a);
+  const Index base = entries_[index_of(tensor)].base;
+  const Index other_base = entries_[index_of(other)].base;
+  std::set<Index> partners = entries_[other_base].entangled;
+  partners.insert(other_base);
+  partners.erase(base);
+  for (const Index partner : partners) {
+    entries_[base].entangled.insert(partner);
+    entries_[partner].entangled.insert(base);
+  }
 }
+
+const Type& Memory::type_of(TensorId tensor) const { return entries_[index_of(tensor)].value.type(); }
 
 const Ints& Memory::example_strides(TensorId tensor) const { return entries_[index_of(tensor)].strides; }
 
@@ -120,6 +120,7 @@ void Memory::restore(const Snapshot& snapshot) {
     if (change.entry >= snapshot.tensors) continue;
     entries_[change.entry].value = change.value;
     entries_[change.entry].version = change.version;
+    entries_[change.entry].in_doubt = change.in_doubt;
   }
   // A newer view of an older tensor may hold a value of the region that has ended.
   for (size_t i = snapshot.tensors; i < entries_.size(); ++i) {

@@ -2,8 +2,7 @@
 #pragma once
 
 #include <cstdint>
-#include <optional>
-#include <string>
+#include <set>
 #include <vector>
 
 #include "build/builder.h"
@@ -30,6 +29,7 @@ class Memory {
   Value read(TensorId tensor);
   void write(TensorId tensor, Value value);
 
+  const Type& type_of(TensorId tensor) const;
   // Empty if unknown.
   const Ints& example_strides(TensorId tensor) const;
   // The tensor that owns the buffer.
@@ -63,19 +63,19 @@ class Memory {
     uint64_t version = 0;   // a base's last write; for a view, the base's when `value` was made
     bool in_doubt = false;  // of a base: an entangled tensor was written
     Ints strides;
-    std::vector<Index> entangled;
+    std::set<Index> entangled;
   };
   struct Change {
     Index entry;
     Value value;
     uint64_t version;
+    bool in_doubt;
   };
 
   Index index_of(TensorId tensor) const { return entry_of_.at(static_cast<size_t>(tensor)); }
   TensorId new_name(Index index);
   Value refresh(Index index);
   void set(Index index, Value value, uint64_t version);
-  void cast_doubt(Index base);
 
   std::vector<Entry> entries_;
   std::vector<Index> entry_of_;  // by TensorId

@@ -159,6 +159,12 @@ Ints contiguous_strides(const Dims& shape) {
   return strides;
 }
 
+bool is_always_dense(const Schema& schema, const Args& arguments) {
+  if (is_one_of(schema, {"contiguous"})) return has_format(arguments.at(1), "contiguous", 0);
+  return reshapes_or_copies(schema) || is_one_of(schema, {"linear", "mm", "bmm", "addmm", "baddbmm", "embedding", "repeat",
+                            "new_zeros", "new_ones", "new_full", "new_empty"});
+}
+
 bool is_contiguous(const Dims& shape, const Ints& strides) {
   const Ints sizes = example_shape(shape);
   const Ints dense = contiguous_strides(shape);
@@ -172,6 +178,7 @@ bool is_contiguous(const Dims& shape, const Ints& strides) {
 Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value result) {
   if (strides.size() != parent.shape().size()) return {};
   if (keeps_order(step)) {
+    if (step.schema != nullptr && is_one_of(*step.schema, {"contiguous"}) && !is_contiguous(parent.shape(), strides)) return {};
     if (parent.shape() == result.shape()) return strides;
     return is_contiguous(parent.shape(), strides) ? contiguous_strides(result.shape()) : Ints();
   }

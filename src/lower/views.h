@@ -30,6 +30,8 @@ Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& st
 
 // The strides that PyTorch would give a result at the example's sizes; empty if unknown.
 Ints contiguous_strides(const Dims& shape);
+// Whether a result that is no view is contiguous, whatever the layout of the operands.
+bool is_always_dense(const Schema& schema, const Args& arguments);
 bool is_contiguous(const Dims& shape, const Ints& strides);
 Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value result);
 

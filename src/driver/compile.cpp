@@ -1,0 +1,192 @@
+#include "driver/compile.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "driver/interface.h"
+#include "legalise/legalise.h"
+#include "legalise/narrow.h"
+#include "optimise/optimise.h"
+#include "target/target.h"
+
+namespace opcast {
+namespace {
+
+void passed(std::string_view pass, const Graph& graph, const CompileOptions& options) {
+  if (options.after_pass) options.after_pass(pass, graph);
+}
+
+std::string without_overload(const std::string& op) { return op.substr(0, op.find('.')); }
+
+// The "domain::OpType" that the user wants for an op, or empty.
+std::string custom_node_for(const std::string& op, const CompileOptions& options) {
+  for (const std::string& name : {op, without_overload(op)}) {
+    if (const auto found = options.custom_nodes.find(name); found != options.custom_nodes.end()) return found->second;
+  }
+  return {};
+}
+
+// What is still a PyTorch call becomes a custom node or a refusal.
+void settle_torch_calls(Graph& graph, const CompileOptions& options, Diagnostics& diagnostics) {
+  bool has_calls = false;
+  for_each_node(graph.body, [&](const Node& node) { has_calls = has_calls || node.op == Op::Torch; });
+  if (!has_calls) return;
+  Builder builder(graph, diagnostics);
+  builder.rewrite([&](const Node& node) -> std::optional<Values> {
+    if (node.op != Op::Torch || !node.attributes.has("reason")) return std::nullopt;
+    const std::string& op = node.attributes.at("op").as_string();
+    std::string custom = custom_node_for(op, options);
+    if (custom.empty() && options.fallthrough) custom = without_overload(op);
+    const size_t separator = custom.rfind("::");
+    if (separator != std::string::npos) return emit_custom_node(builder, node, custom.substr(0, separator), custom.substr(separator + 2));
+    diagnostics.refuse(refusal_for(node));
+    return std::nullopt;
+  });
+}
+
+void check_boundary(const Graph& graph, Diagnostics& diagnostics) {
+  const auto check = [&](const std::string& name, Value value) {
+    if (!is_complex(value.dtype()) && !is_quantized(value.dtype())) return;
+    diagnostics.refuse({value->producer != nullptr ? value->producer->origin : nullptr, "",
+                        cat(name, " is ", value.dtype(), ", which ONNX runtimes cannot take or return"),
+                        is_complex(value.dtype()) ? "pass it as torch.view_as_real of it" : "pass it dequantized"});
+  };
+  for (const Value input : graph.body.parameters) check(input->name, input);
+  for (size_t i = 0; i < graph.body.results.size(); ++i) check(graph.output_names[i], graph.body.results[i]);
+  if (graph.body.results.empty()) diagnostics.refuse({nullptr, "", "the model returns no tensor", "return the values that you need"});
+}
+
+InputRanges declared_ranges(const Graph& graph, const CompileOptions& options) {
+  InputRanges ranges = options.input_ranges;
+  size_t position = 0;
+  for (const InputSpec& spec : options.lowering.inputs) {
+    if (spec.fixed || spec.kind == InputSpec::Kind::None || position == graph.body.parameters.size()) continue;
+    const std::string& name = graph.body.parameters[position++]->name;
+    if (spec.range) ranges.emplace(name, *spec.range);
+  }
+  return ranges;
+}
+
+Compiled compile_once(const FrontEnd& model, CompileOptions options) {
+  std::map<std::string, Tensor> weights;
+  if (!options.fold_weights) options.lowering.open_weights = &weights;
+  Diagnostics diagnostics = {.strict = options.strict};
+  Compiled compiled = compile_graph(lower_model(model, options, diagnostics), options, diagnostics);
+  if (!weights.empty()) close_weights(*compiled.graph, weights);
+  return compiled;
+}
+
+// Tries the target's opsets upwards from `first`, and then those below it.
+std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options, int first) {
+  const Target target = load_target(options.target);
+  options.after_pass = nullptr;
+  // No opset helps a model that cannot be lowered, so look at that once.
+  Diagnostics diagnostics = {.strict = options.strict};
+  try {
+    settle_torch_calls(*lower_model(model, options, diagnostics), options, diagnostics);
+    diagnostics.throw_if_refused();
+  } catch (const UnsupportedError&) {
+    return std::nullopt;
+  }
+  const int count = target.highest_opset - target.lowest_opset + 1;
+  for (int step = 0; step < count; ++step) {
+    const int opset = target.lowest_opset + (std::max(first - target.lowest_opset, 0) + step) % count;
+    options.opset = opset;
+    try {
+      compile_once(model, options);
+      return opset;
+    } catch (const UnsupportedError&) {
+      continue;
+    }
+  }
+  return std::nullopt;
+}
+
+}  // namespace
+
+const Strings& pass_names() {
+  static const Strings names = {"lower", "optimise", "narrow", "legalise", "spell"};
+  return names;
+}
+
+std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options, Diagnostics& diagnostics) {
+  LoweringOptions lowering_options = options.lowering;
+  if (!options.custom_nodes.empty()) {
+    lowering_options.keep_in_torch = [&](const Origin& origin) -> std::optional<std::string> {
+      if (!custom_node_for(origin.op, options).empty()) return "it is mapped to a custom node";
+      return options.lowering.keep_in_torch ? options.lowering.keep_in_torch(origin) : std::nullopt;
+    };
+  }
+  auto graph = std::make_unique<Graph>();
+  {
+    Builder builder(*graph, diagnostics);
+    Lowering lowering(builder, lowering_options);
+    try {
+      model(lowering);
+      lowering.finish();
+    } catch (const Declined& problem) {
+      if (diagnostics.refusals.empty() || diagnostics.refusals.back().reason != problem.what()) {
+        diagnostics.refuse({builder.origin(), "", problem.what(), problem.advice()});
+      }
+      diagnostics.throw_if_refused();
+    }
+  }
+  remove_dead_nodes(*graph);
+  rename_boundary(*graph, options.input_names, options.output_names);
+  passed("lower", *graph, options);
+  return graph;
+}
+
+Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options, Diagnostics& diagnostics) {
+  const std::shared_ptr<const Target> target =
+      options.loaded_target ? options.loaded_target : std::make_shared<const Target>(load_target(options.target));
+  const int opset = choose_opset(*target, options.opset);
+  const size_t refusals = diagnostics.refusals.size();
+  check_boundary(*graph, diagnostics);
+  const bool can_go_on = diagnostics.refusals.size() == refusals;
+  try {
+    settle_torch_calls(*graph, options, diagnostics);
+    if (!can_go_on) diagnostics.throw_if_refused();
+
+    if (options.optimise) optimise(*graph, {}, diagnostics);
+    passed("optimise", *graph, options);
+
+    if (options.int32 || target->implies_int32()) narrow_to_int32(*graph, declared_ranges(*graph, options), diagnostics);
+    if (target->implies_float32()) narrow_to_float32(*graph, diagnostics);
+    passed("narrow", *graph, options);
+
+    // This runs even after a refusal, so that one run lists them all.
+    legalise(*graph, *target, opset, diagnostics);
+    passed("legalise", *graph, options);
+  } catch (const Declined& problem) {
+    diagnostics.refuse({nullptr, "", problem.what(), problem.advice()});
+  }
+  diagnostics.throw_if_refused();
+
+  spell_for_opset(*graph, *target, opset);
+  passed("spell", *graph, options);
+  verify_legal(*graph, *target, opset);
+  record_assumptions(*graph, diagnostics.notes);
+  return {std::move(graph), target, opset, diagnostics.notes};
+}
+
+Compiled compile(const FrontEnd& model, const CompileOptions& options) {
+  try {
+    return compile_once(model, options);
+  } catch (const UnsupportedError& error) {
+    if (!options.suggest_opset) throw;
+    const int asked = choose_opset(load_target(options.target), options.opset);
+    const std::optional<int> works = search_opsets(model, options, asked + 1);
+    if (!works) throw;
+    std::vector<Refusal> refusals = error.refusals();
+    for (Refusal& refusal : refusals) {
+      refusal.advice = cat("use opset ", *works, ", the lowest ", *works > asked ? cat("above ", asked, " ") : "", "that works for this model",
+                           refusal.advice.empty() ? "" : "; or ", refusal.advice);
+    }
+    throw UnsupportedError(std::move(refusals));
+  }
+}
+
+std::optional<int> lowest_opset(const FrontEnd& model, const CompileOptions& options) { return search_opsets(model, options, 0); }
+
+}  // namespace opcast

@@ -1,0 +1,22 @@
+// The outside of a compiled graph: its names, its weights and its metadata.
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ir/graph.h"
+
+namespace opcast {
+
+// Gives the first inputs and outputs these names. Throws UsageError if there are too many names,
+// or if one is used twice.
+void rename_boundary(Graph& graph, const Strings& input_names, const Strings& output_names);
+
+// Turns the inputs that stand for weights back into named constants.
+void close_weights(Graph& graph, const std::map<std::string, Tensor>& weights);
+
+// Records the notes, and the sizes that the dynamic axes were captured for.
+void record_assumptions(Graph& graph, const std::vector<Note>& notes);
+
+}  // namespace opcast
