@@ -13,7 +13,15 @@ import torch.onnx.ops
 import torchvision  # noqa: F401  (importing it registers its operators)
 
 TABLE = Path(__file__).parent.parent / "data" / "torch" / "schemas.txt"
-NAMESPACES = {"aten", "onnx", "prims", "quantized", "quantized_decomposed", "torchvision"}
+NAMESPACES = {
+    "aten",
+    "onnx",
+    "onnx_symbolic",
+    "prims",
+    "quantized",
+    "quantized_decomposed",
+    "torchvision",
+}
 NEVER_IN_A_MODEL = re.compile(r"_backward|::_foreach_|::_fused_(adam|sgd|adagrad)|::_test_")
 
 

@@ -21,7 +21,8 @@ std::string without_overload(const std::string& op) { return op.substr(0, op.fin
 // The "domain::OpType" that the user wants for an op, or empty.
 std::string custom_node_for(const std::string& op, const CompileOptions& options) {
   for (const std::string& name : {op, without_overload(op)}) {
-    if (const auto found = options.custom_nodes.find(name); found != options.custom_nodes.end()) return found->second;
+    if (const auto found = options.custom_nodes.find(name); found != options.custom_nodes.end())
+      return found->second;
   }
   return {};
 }
@@ -29,7 +30,8 @@ std::string custom_node_for(const std::string& op, const CompileOptions& options
 // What is still a PyTorch call becomes a custom node or a refusal.
 void settle_torch_calls(Graph& graph, const CompileOptions& options, Diagnostics& diagnostics) {
   bool has_calls = false;
-  for_each_node(graph.body, [&](const Node& node) { has_calls = has_calls || node.op == Op::Torch; });
+  for_each_node(graph.body,
+                [&](const Node& node) { has_calls = has_calls || node.op == Op::Torch; });
   if (!has_calls) return;
   Builder builder(graph, diagnostics);
   builder.rewrite([&](const Node& node) -> std::optional<Values> {
@@ -38,7 +40,9 @@ void settle_torch_calls(Graph& graph, const CompileOptions& options, Diagnostics
     std::string custom = custom_node_for(op, options);
     if (custom.empty() && options.fallthrough) custom = without_overload(op);
     const size_t separator = custom.rfind("::");
-    if (separator != std::string::npos) return emit_custom_node(builder, node, custom.substr(0, separator), custom.substr(separator + 2));
+    if (separator != std::string::npos)
+      return emit_custom_node(builder, node, custom.substr(0, separator),
+                              custom.substr(separator + 2));
     diagnostics.refuse(refusal_for(node));
     return std::nullopt;
   });
@@ -47,20 +51,27 @@ void settle_torch_calls(Graph& graph, const CompileOptions& options, Diagnostics
 void check_boundary(const Graph& graph, Diagnostics& diagnostics) {
   const auto check = [&](const std::string& name, Value value) {
     if (!is_complex(value.dtype()) && !is_quantized(value.dtype())) return;
-    diagnostics.refuse({value->producer != nullptr ? value->producer->origin : nullptr, "",
-                        cat(name, " is ", value.dtype(), ", which ONNX runtimes cannot take or return"),
-                        is_complex(value.dtype()) ? "pass it as torch.view_as_real of it" : "pass it dequantized"});
+    diagnostics.refuse(
+        {value->producer != nullptr ? value->producer->origin : nullptr, "",
+         cat(name, " is ", value.dtype(), ", which ONNX runtimes cannot take or return"),
+         is_complex(value.dtype()) ? "pass it as torch.view_as_real of it"
+                                   : "pass it dequantized"});
   };
   for (const Value input : graph.body.parameters) check(input->name, input);
-  for (size_t i = 0; i < graph.body.results.size(); ++i) check(graph.output_names[i], graph.body.results[i]);
-  if (graph.body.results.empty()) diagnostics.refuse({nullptr, "", "the model returns no tensor", "return the values that you need"});
+  for (size_t i = 0; i < graph.body.results.size(); ++i)
+    check(graph.output_names[i], graph.body.results[i]);
+  if (graph.body.results.empty())
+    diagnostics.refuse(
+        {nullptr, "", "the model returns no tensor", "return the values that you need"});
 }
 
 InputRanges declared_ranges(const Graph& graph, const CompileOptions& options) {
   InputRanges ranges = options.input_ranges;
   size_t position = 0;
   for (const InputSpec& spec : options.lowering.inputs) {
-    if (spec.fixed || spec.kind == InputSpec::Kind::None || position == graph.body.parameters.size()) continue;
+    if (spec.fixed || spec.kind == InputSpec::Kind::None ||
+        position == graph.body.parameters.size())
+      continue;
     const std::string& name = graph.body.parameters[position++]->name;
     if (spec.range) ranges.emplace(name, *spec.range);
   }
@@ -90,7 +101,8 @@ std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options, 
   }
   const int count = target.highest_opset - target.lowest_opset + 1;
   for (int step = 0; step < count; ++step) {
-    const int opset = target.lowest_opset + (std::max(first - target.lowest_opset, 0) + step) % count;
+    const int opset =
+        target.lowest_opset + (std::max(first - target.lowest_opset, 0) + step) % count;
     options.opset = opset;
     try {
       compile_once(model, options);
@@ -109,7 +121,8 @@ const Strings& pass_names() {
   return names;
 }
 
-std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options, Diagnostics& diagnostics) {
+std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
+                                   Diagnostics& diagnostics) {
   LoweringOptions lowering_options = options.lowering;
   if (!options.custom_nodes.empty()) {
     lowering_options.keep_in_torch = [&](const Origin& origin) -> std::optional<std::string> {
@@ -137,9 +150,11 @@ std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& 
   return graph;
 }
 
-Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options, Diagnostics& diagnostics) {
+Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options,
+                       Diagnostics& diagnostics) {
   const std::shared_ptr<const Target> target =
-      options.loaded_target ? options.loaded_target : std::make_shared<const Target>(load_target(options.target));
+      options.loaded_target ? options.loaded_target
+                            : std::make_shared<const Target>(load_target(options.target));
   const int opset = choose_opset(*target, options.opset);
   const size_t refusals = diagnostics.refusals.size();
   check_boundary(*graph, diagnostics);
@@ -151,7 +166,8 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
     if (options.optimise) optimise(*graph, {}, diagnostics);
     passed("optimise", *graph, options);
 
-    if (options.int32 || target->implies_int32()) narrow_to_int32(*graph, declared_ranges(*graph, options), diagnostics);
+    if (options.int32 || target->implies_int32())
+      narrow_to_int32(*graph, declared_ranges(*graph, options), diagnostics);
     if (target->implies_float32()) narrow_to_float32(*graph, diagnostics);
     passed("narrow", *graph, options);
 
@@ -180,13 +196,16 @@ Compiled compile(const FrontEnd& model, const CompileOptions& options) {
     if (!works) throw;
     std::vector<Refusal> refusals = error.refusals();
     for (Refusal& refusal : refusals) {
-      refusal.advice = cat("use opset ", *works, ", the lowest ", *works > asked ? cat("above ", asked, " ") : "", "that works for this model",
-                           refusal.advice.empty() ? "" : "; or ", refusal.advice);
+      refusal.advice = cat(
+          "use opset ", *works, ", the lowest ", *works > asked ? cat("above ", asked, " ") : "",
+          "that works for this model", refusal.advice.empty() ? "" : "; or ", refusal.advice);
     }
     throw UnsupportedError(std::move(refusals));
   }
 }
 
-std::optional<int> lowest_opset(const FrontEnd& model, const CompileOptions& options) { return search_opsets(model, options, 0); }
+std::optional<int> lowest_opset(const FrontEnd& model, const CompileOptions& options) {
+  return search_opsets(model, options, 0);
+}
 
 }  // namespace opcast

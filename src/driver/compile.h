@@ -18,7 +18,7 @@ class Target;
 
 struct CompileOptions {
   std::optional<int> opset;
-  std::string target = "onnxruntime";  // a name or a profile file
+  std::string target = "onnxruntime";           // a name or a profile file
   std::shared_ptr<const Target> loaded_target;  // if set, `compile_graph` uses it instead
   LoweringOptions lowering;
   Strings input_names, output_names;  // for the first so many

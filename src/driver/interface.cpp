@@ -28,23 +28,27 @@ void follow_renamed_input(Graph& graph, const Strings& before) {
 void rename_boundary(Graph& graph, const Strings& input_names, const Strings& output_names) {
   const Values& inputs = graph.body.parameters;
   if (input_names.size() > inputs.size()) {
-    throw UsageError(cat("there are ", input_names.size(), " input names, and the model has ", inputs.size(), " inputs"));
+    throw UsageError(cat("there are ", input_names.size(), " input names, and the model has ",
+                         inputs.size(), " inputs"));
   }
   if (output_names.size() > graph.output_names.size()) {
-    throw UsageError(cat("there are ", output_names.size(), " output names, and the model has ", graph.output_names.size(), " outputs"));
+    throw UsageError(cat("there are ", output_names.size(), " output names, and the model has ",
+                         graph.output_names.size(), " outputs"));
   }
   std::set<std::string> taken;
   for (const Strings* names : {&input_names, &output_names}) {
     for (const std::string& name : *names) {
       if (name.empty() || !taken.insert(name).second) {
-        throw UsageError(cat("the input or output name \"", printable(name), "\" is empty or used twice"));
+        throw UsageError(
+            cat("the input or output name \"", printable(name), "\" is empty or used twice"));
       }
     }
   }
   // A name that the user did not choose gives way.
   const auto unique = [&](const std::string& name) {
     std::string candidate = name;
-    for (int suffix = 1; !taken.insert(candidate).second; ++suffix) candidate = cat(name, "_", suffix);
+    for (int suffix = 1; !taken.insert(candidate).second; ++suffix)
+      candidate = cat(name, "_", suffix);
     return candidate;
   };
   Strings before;
@@ -54,7 +58,8 @@ void rename_boundary(Graph& graph, const Strings& input_names, const Strings& ou
   }
   follow_renamed_input(graph, before);
   for (size_t i = 0; i < graph.output_names.size(); ++i) {
-    graph.output_names[i] = i < output_names.size() ? output_names[i] : unique(graph.output_names[i]);
+    graph.output_names[i] =
+        i < output_names.size() ? output_names[i] : unique(graph.output_names[i]);
   }
 }
 
@@ -84,13 +89,15 @@ void record_assumptions(Graph& graph, const std::vector<Note>& notes) {
                         range.high == Interval::kMax ? "null" : to_string(range.high), "]"));
     }
   }
-  if (!ranges.empty()) graph.metadata.emplace_back("opcast.axis_ranges", "{" + join(ranges, ",") + "}");
+  if (!ranges.empty())
+    graph.metadata.emplace_back("opcast.axis_ranges", "{" + join(ranges, ",") + "}");
 
   Strings entries;
   for (const Note& note : notes) {
     const Origin origin = note.origin ? *note.origin : Origin();
-    entries.push_back(cat(R"({"kind":")", note.kind, R"(","message":)", json_quoted(note.message), R"(,"op":)", json_quoted(origin.op),
-                          R"(,"module":)", json_quoted(origin.module), R"(,"line":)", origin.line, "}"));
+    entries.push_back(cat(R"({"kind":")", note.kind, R"(","message":)", json_quoted(note.message),
+                          R"(,"op":)", json_quoted(origin.op), R"(,"module":)",
+                          json_quoted(origin.module), R"(,"line":)", origin.line, "}"));
   }
   if (!entries.empty()) graph.metadata.emplace_back("opcast.notes", to_string(entries));
 }

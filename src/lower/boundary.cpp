@@ -28,14 +28,17 @@ Value Lowering::add_weight(const std::string& name, const Tensor& tensor) {
     if (&tied.elements() == &tensor.elements() && tied.same_as(tensor)) return value;
   }
   options_.open_weights->emplace(name, tensor);
-  return open_weights_.emplace_back(tensor, builder_.input(name, {tensor.dtype(), to_dims(tensor.shape())})).second;
+  return open_weights_
+      .emplace_back(tensor, builder_.input(name, {tensor.dtype(), to_dims(tensor.shape())}))
+      .second;
 }
 
 Value Lowering::add_state(const std::string& name, const Tensor& initial) {
   if (options_.state_io) return add_state(name, Type{initial.dtype(), to_dims(initial.shape())});
-  builder_.diagnostics().note(
-      NoteKind::State, cat("the model changes ", name, ", which starts from its saved value on each call of the "
-                           "file; state_io (--state-io) makes it an input"));
+  builder_.diagnostics().note(NoteKind::State,
+                              cat("the model changes ", name,
+                                  ", which starts from its saved value on each call of the "
+                                  "file; state_io (--state-io) makes it an input"));
   const Value value = builder_.constant(initial, name);
   states_.push_back({name, value, value});
   return value;
@@ -66,7 +69,8 @@ void Lowering::finish() {
   }
   for (Mutable& input : inputs_) input.last = memory_.read(input.tensor);
   std::erase_if(inputs_, [](const Mutable& input) { return input.last == input.initial; });
-  for (const auto& [key, changed] : {std::pair("opcast.mutated_inputs", &inputs_), std::pair("opcast.states", &states_)}) {
+  for (const auto& [key, changed] :
+       {std::pair("opcast.mutated_inputs", &inputs_), std::pair("opcast.states", &states_)}) {
     Strings quoted;
     for (const Mutable& item : *changed) {
       add_output(item.name + ".out", item.last);

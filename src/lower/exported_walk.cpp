@@ -12,9 +12,24 @@ constexpr std::string_view kPython = "python::";
 
 // Autocast runs these in the half type. The other ops that it touches, it runs in float32.
 bool autocasts_down(std::string_view name) {
-  constexpr std::array<std::string_view, 18> kNames = {
-      "linear", "matmul", "mm", "mv", "bmm", "addmm", "addmv", "addr", "addbmm", "baddbmm", "einsum", "prelu",
-      "scaled_dot_product_attention", "_convolution", "linalg_vecdot", "linalg_multi_dot", "lstm_cell", "gru_cell"};
+  constexpr std::array<std::string_view, 18> kNames = {"linear",
+                                                       "matmul",
+                                                       "mm",
+                                                       "mv",
+                                                       "bmm",
+                                                       "addmm",
+                                                       "addmv",
+                                                       "addr",
+                                                       "addbmm",
+                                                       "baddbmm",
+                                                       "einsum",
+                                                       "prelu",
+                                                       "scaled_dot_product_attention",
+                                                       "_convolution",
+                                                       "linalg_vecdot",
+                                                       "linalg_multi_dot",
+                                                       "lstm_cell",
+                                                       "gru_cell"};
   name.remove_prefix(name.find("::") + 2);
   return name.starts_with("conv") || std::ranges::find(kNames, name) != kNames.end();
 }
@@ -28,7 +43,8 @@ Arg autocast(Lowering& lowering, const Arg& argument, DType dtype) {
   }
   if (!argument.is(Arg::Kind::Handle)) return argument;
   const Value value = lowering.memory().read(argument.handle());
-  const bool is_eligible = is_float(value.dtype()) && value.dtype() != DType::F64 && value.dtype() != dtype;
+  const bool is_eligible =
+      is_float(value.dtype()) && value.dtype() != DType::F64 && value.dtype() != dtype;
   return is_eligible ? lowering.to_handles(cast(value, dtype)) : argument;
 }
 
@@ -43,16 +59,25 @@ ExportedWalk::ExportedWalk(Lowering& lowering, bool autocast, int depth)
 Arg ExportedWalk::evaluate(const ExportedArgument& argument) const {
   using Kind = ExportedArgument::Kind;
   switch (argument.kind) {
-    case Kind::None: return {};
-    case Kind::Bool: return argument.integer != 0;
-    case Kind::Int: return argument.integer;
-    case Kind::Float: return argument.real;
-    case Kind::Complex: return Arg::complex(argument.real, argument.imaginary);
-    case Kind::String: return argument.text;
-    case Kind::DType: return argument.dtype;
+    case Kind::None:
+      return {};
+    case Kind::Bool:
+      return argument.integer != 0;
+    case Kind::Int:
+      return argument.integer;
+    case Kind::Float:
+      return argument.real;
+    case Kind::Complex:
+      return Arg::complex(argument.real, argument.imaginary);
+    case Kind::String:
+      return argument.text;
+    case Kind::DType:
+      return argument.dtype;
     case Kind::Name: {
       const auto found = names_.find(argument.text);
-      if (found == names_.end()) throw FormatError(cat("the graph uses ", printable(argument.text), " before it is defined"));
+      if (found == names_.end())
+        throw FormatError(
+            cat("the graph uses ", printable(argument.text), " before it is defined"));
       return found->second;
     }
     case Kind::List: {
@@ -60,14 +85,16 @@ Arg ExportedWalk::evaluate(const ExportedArgument& argument) const {
       for (const ExportedArgument& item : argument.items) items.push_back(evaluate(item));
       return items;
     }
-    default: decline("opcast has no rule for this op, which takes a graph");
+    default:
+      decline("opcast has no rule for this op, which takes a graph");
   }
 }
 
 void ExportedWalk::bind(const ExportedValue& value, const Arg& result) {
   if (!value.name.empty()) names_.insert_or_assign(value.name, result);
   if (value.kind != ExportedValue::Kind::List) return;
-  require(result.items().size() == value.items.size(), "it has another number of results than PyTorch recorded");
+  require(result.items().size() == value.items.size(),
+          "it has another number of results than PyTorch recorded");
   for (size_t i = 0; i < value.items.size(); ++i) bind(value.items[i], result.items()[i]);
 }
 
@@ -78,7 +105,8 @@ const Schema& ExportedWalk::schema_of(const ExportedCall& call) {
   Schema schema = {call.op.substr(0, dot), dot == std::string::npos ? "" : call.op.substr(dot + 1)};
   for (const auto& argument : call.arguments) schema.parameters.push_back({.name = argument.first});
   // Only an in-place op has such a name, and its effect must not be lost.
-  if (schema.name.starts_with("aten::") && schema.name.ends_with('_') && !schema.parameters.empty()) {
+  if (schema.name.starts_with("aten::") && schema.name.ends_with('_') &&
+      !schema.parameters.empty()) {
     schema.parameters.front().is_written = true;
   }
   return lowering_.adopt(std::move(schema));
@@ -108,10 +136,12 @@ Arg ExportedWalk::dispatch(const ExportedCall& call) {
   if (is_python) {
     Args operands;
     for (const auto& argument : call.arguments) operands.push_back(evaluate(argument.second));
-    return scalar_operation(lowering_.builder(), std::string_view(call.op).substr(kPython.size()), operands);
+    return scalar_operation(lowering_.builder(), std::string_view(call.op).substr(kPython.size()),
+                            operands);
   }
   const Args results = call_higher_order(call);
-  const bool is_single = call.results.size() == 1 && call.results[0].kind != ExportedValue::Kind::List;
+  const bool is_single =
+      call.results.size() == 1 && call.results[0].kind != ExportedValue::Kind::List;
   return is_single && results.size() == 1 ? results.front() : Arg(results);
 }
 
@@ -131,10 +161,12 @@ Args ExportedWalk::run(const ExportedGraph& graph, const Args& inputs) {
     } catch (const Declined& problem) {
       auto origin = std::make_shared<Origin>(call.origin);
       origin->op = call.op;
-      if (b.diagnostics().refusals.size() == refusals) b.diagnostics().refuse({origin, "", problem.what(), problem.advice()});
+      if (b.diagnostics().refusals.size() == refusals)
+        b.diagnostics().refuse({origin, "", problem.what(), problem.advice()});
       // Stand-ins for its results let the walk find the other refusals.
       const Schema stand_in = {call.op};
-      bind_results(call, lowering_.to_handles(emit_opaque_call(Call(b, stand_in, {}), call.results, "", "").result));
+      bind_results(call, lowering_.to_handles(
+                             emit_opaque_call(Call(b, stand_in, {}), call.results, "", "").result));
     }
   }
   Args outputs;

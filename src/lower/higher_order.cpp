@@ -7,7 +7,8 @@ namespace opcast {
 namespace {
 
 const ExportedGraph& graph_at(const ExportedCall& call, size_t position) {
-  require(position < call.arguments.size() && call.arguments[position].second.graph != nullptr, "its graph is missing");
+  require(position < call.arguments.size() && call.arguments[position].second.graph != nullptr,
+          "its graph is missing");
   return *call.arguments[position].second.graph;
 }
 
@@ -27,7 +28,8 @@ Values as_tensors(Builder& b, const Args& arguments) {
 // A loop carries Python scalars as tensors.
 Args in_form_of(const Args& initial, const Values& carried) {
   Args arguments;
-  for (size_t i = 0; i < initial.size(); ++i) arguments.push_back(initial[i].is_scalar() ? Arg::scalar_from(carried[i]) : Arg(carried[i]));
+  for (size_t i = 0; i < initial.size(); ++i)
+    arguments.push_back(initial[i].is_scalar() ? Arg::scalar_from(carried[i]) : Arg(carried[i]));
   return arguments;
 }
 
@@ -46,9 +48,11 @@ Values ExportedWalk::run_region(const ExportedCall& call, size_t position, const
   const OriginPtr origin = lowering_.builder().origin();
   const Arg handles = lowering_.to_handles(inputs);
   const Memory::Snapshot start = lowering_.memory().snapshot();
-  const Args outputs = ExportedWalk(lowering_, autocast_, depth_ + 1).run(graph_at(call, position), handles.items());
+  const Args outputs =
+      ExportedWalk(lowering_, autocast_, depth_ + 1).run(graph_at(call, position), handles.items());
   lowering_.builder().set_origin(origin);
-  require(lowering_.memory().written_since(start).empty(), "its body changes one of its inputs in place", "clone that input first");
+  require(lowering_.memory().written_since(start).empty(),
+          "its body changes one of its inputs in place", "clone that input first");
   Args present = lowering_.to_values(outputs).items();
   std::erase_if(present, [](const Arg& output) { return output.is_none(); });
   return as_tensors(lowering_.builder(), present);
@@ -60,8 +64,11 @@ Values ExportedWalk::lower_cond(const ExportedCall& call) {
   const Args predicate = lowering_.to_values(flat_arguments(call, 0, 1)).items();
   require(predicate.size() == 1, "its predicate is missing");
   const Value condition = as_condition(to_tensor(lowering_.builder(), predicate.front()));
-  if (const std::optional<double> known = constant_number(condition)) return run_region(call, *known != 0 ? 1 : 2, operands);
-  return if_else(condition, [&] { return run_region(call, 1, operands); }, [&] { return run_region(call, 2, operands); });
+  if (const std::optional<double> known = constant_number(condition))
+    return run_region(call, *known != 0 ? 1 : 2, operands);
+  return if_else(
+      condition, [&] { return run_region(call, 1, operands); },
+      [&] { return run_region(call, 2, operands); });
 }
 
 // while_loop(condition, body, carried, others)
@@ -70,7 +77,8 @@ Values ExportedWalk::lower_while_loop(const ExportedCall& call) {
   const Args initial = lowering_.to_values(flat_arguments(call, 2, 3)).items();
   const Args others = lowering_.to_values(flat_arguments(call, 3, 4)).items();
   const auto run_on = [&](size_t position, const Values& carried) {
-    require(carried.size() == initial.size(), "its body returns another number of values than it takes");
+    require(carried.size() == initial.size(),
+            "its body returns another number of values than it takes");
     return run_region(call, position, joined(in_form_of(initial, carried), others));
   };
   const auto goes_on = [&](const Values& carried) {
@@ -88,17 +96,20 @@ Values ExportedWalk::lower_while_loop(const ExportedCall& call) {
 // scan(body, initial, sequences, others), and map(body, sequences, others), which carries nothing.
 Values ExportedWalk::lower_scan(const ExportedCall& call, const Args& initial, size_t sequences) {
   Builder& b = lowering_.builder();
-  const Values sources = lowering_.to_values(flat_arguments(call, sequences, sequences + 1)).tensors();
-  const Args others = lowering_.to_values(flat_arguments(call, sequences + 1, sequences + 2)).items();
+  const Values sources =
+      lowering_.to_values(flat_arguments(call, sequences, sequences + 1)).tensors();
+  const Args others =
+      lowering_.to_values(flat_arguments(call, sequences + 1, sequences + 2)).items();
   require(!sources.empty(), "it has no sequence to run over");
-  return loop(b, b.size(sources.front().dim(0)), {}, as_tensors(b, initial), [&](Value step, const Values& carried) {
-    Args inputs = in_form_of(initial, carried);
-    for (const Value source : sources) inputs.emplace_back(gather(source, step, 0));
-    const Values outputs = run_region(call, 0, joined(inputs, others));
-    require(outputs.size() >= initial.size(), "its body returns too few values");
-    const auto middle = outputs.begin() + std::ssize(initial);
-    return LoopStep{{outputs.begin(), middle}, {middle, outputs.end()}, {}};
-  });
+  return loop(b, b.size(sources.front().dim(0)), {}, as_tensors(b, initial),
+              [&](Value step, const Values& carried) {
+                Args inputs = in_form_of(initial, carried);
+                for (const Value source : sources) inputs.emplace_back(gather(source, step, 0));
+                const Values outputs = run_region(call, 0, joined(inputs, others));
+                require(outputs.size() >= initial.size(), "its body returns too few values");
+                const auto middle = outputs.begin() + std::ssize(initial);
+                return LoopStep{{outputs.begin(), middle}, {middle, outputs.end()}, {}};
+              });
 }
 
 Args ExportedWalk::call_higher_order(const ExportedCall& call) {
@@ -108,7 +119,8 @@ Args ExportedWalk::call_higher_order(const ExportedCall& call) {
         .run(graph_at(call, position), flat_arguments(call, position + 1, call.arguments.size()));
   };
   if (name == "wrap_with_set_grad_enabled") return run_inline(1, autocast_);
-  if (name == "wrap_with_autocast") return run_inline(4, Arg(flat_arguments(call, 2, 3)).ints() == Ints{1});
+  if (name == "wrap_with_autocast")
+    return run_inline(4, Arg(flat_arguments(call, 2, 3)).ints() == Ints{1});
   if (name == "wrap" || name == "tag_activation_checkpoint") return run_inline(0, autocast_);
 
   Values values;
@@ -121,10 +133,12 @@ Args ExportedWalk::call_higher_order(const ExportedCall& call) {
   } else if (name == "map_impl") {
     values = lower_scan(call, {}, 1);
   } else {
-    decline("opcast has no rule for this higher-order op", "write it with torch.cond, while_loop, scan or plain ops");
+    decline("opcast has no rule for this higher-order op",
+            "write it with torch.cond, while_loop, scan or plain ops");
   }
 
-  const bool is_one_list = call.results.size() == 1 && call.results[0].kind == ExportedValue::Kind::List;
+  const bool is_one_list =
+      call.results.size() == 1 && call.results[0].kind == ExportedValue::Kind::List;
   Args results;
   auto value = values.begin();
   for (const ExportedValue& recorded : is_one_list ? call.results[0].items : call.results) {
@@ -133,7 +147,8 @@ Args ExportedWalk::call_higher_order(const ExportedCall& call) {
       continue;
     }
     require(value != values.end(), "it has fewer results than PyTorch recorded");
-    results.push_back(recorded.kind == ExportedValue::Kind::Tensor ? lowering_.to_handles(*value) : Arg::scalar_from(*value));
+    results.push_back(recorded.kind == ExportedValue::Kind::Tensor ? lowering_.to_handles(*value)
+                                                                   : Arg::scalar_from(*value));
     ++value;
   }
   return results;

@@ -15,7 +15,8 @@ void check_against(const ExportedValue& expected, const Arg& result) {
   if (expected.kind == ExportedValue::Kind::List) {
     require(result.is_list() && result.items().size() == expected.items.size(),
             "opcast's rule gives another number of results than PyTorch recorded");
-    for (size_t i = 0; i < expected.items.size(); ++i) check_against(expected.items[i], result.items()[i]);
+    for (size_t i = 0; i < expected.items.size(); ++i)
+      check_against(expected.items[i], result.items()[i]);
   }
   if (expected.kind != ExportedValue::Kind::Tensor) return;
   require(result.is(Arg::Kind::Tensor), "opcast's rule does not compute this result");
@@ -23,7 +24,8 @@ void check_against(const ExportedValue& expected, const Arg& result) {
   const auto same_size = [](const Dim& ours, const Dim& theirs) {
     return !ours.example() || !theirs.example() || ours.example() == theirs.example();
   };
-  if (type.dtype != expected.type.dtype || !std::ranges::equal(type.shape, expected.type.shape, same_size)) {
+  if (type.dtype != expected.type.dtype ||
+      !std::ranges::equal(type.shape, expected.type.shape, same_size)) {
     decline(cat("opcast computes ", type, " where PyTorch recorded ", expected.type));
   }
 }
@@ -38,7 +40,8 @@ Arg checked(const Call& call, const std::vector<ExportedValue>& expected, const 
     try {
       check_against(expected[i], items[i]);
     } catch (const Declined& mismatch) {
-      items[i] = emit_opaque_call(call, expected, cat("result ", i, ": ", mismatch.what()), "").result.items()[i];
+      items[i] = emit_opaque_call(call, expected, cat("result ", i, ": ", mismatch.what()), "")
+                     .result.items()[i];
     }
   }
   return items;
@@ -46,10 +49,13 @@ Arg checked(const Call& call, const std::vector<ExportedValue>& expected, const 
 
 // A custom op that returns nothing must change something, and without a schema we cannot say what.
 bool has_unknown_effects(const Schema& schema, const std::vector<ExportedValue>& results) {
-  return schema.results.empty() && std::ranges::none_of(schema.parameters, &Parameter::is_written) &&
+  return schema.results.empty() &&
+         std::ranges::none_of(schema.parameters, &Parameter::is_written) &&
          !schema.name.starts_with("aten::") && !schema.name.starts_with("profiler::") &&
-         std::ranges::all_of(schema.parameters, [](const Parameter& parameter) { return parameter.type.empty(); }) &&
-         (schema.name.ends_with('_') || std::ranges::all_of(results, [](const ExportedValue& result) {
+         std::ranges::all_of(schema.parameters,
+                             [](const Parameter& parameter) { return parameter.type.empty(); }) &&
+         (schema.name.ends_with('_') ||
+          std::ranges::all_of(results, [](const ExportedValue& result) {
             return result.kind == ExportedValue::Kind::None;
           }));
 }
@@ -66,16 +72,28 @@ std::vector<TensorId> handles_in(const Arg& arg) {
   return handles;
 }
 
+// as_strided addresses the storage, and its rule knows only the tensor's elements in their order.
+void check_storage_order(const Call& call, const Memory& memory, TensorId tensor) {
+  const bool starts_storage =
+      !call.has("storage_offset") ||
+      product(memory.type_of(memory.base_of(tensor)).shape) == call.self().numel();
+  require(starts_storage && is_contiguous(call.self().shape(), memory.example_strides(tensor)),
+          "its result depends on how a view is laid out in memory",
+          "call it on a contiguous clone of the tensor");
+}
+
 // These return views of their arguments, though their schemas do not say so.
 bool may_return_its_operands(const Call& call) {
   const std::string& name = call.schema().name;
   return name == "aten::broadcast_tensors" || name == "aten::meshgrid" ||
-         (name == "aten::einsum" && call["tensors"].is_list() && call["tensors"].items().size() == 1);
+         (name == "aten::einsum" && call["tensors"].is_list() &&
+          call["tensors"].items().size() == 1);
 }
 
 }  // namespace
 
-Lowering::Lowering(Builder& builder, const LoweringOptions& options) : builder_(builder), options_(options) {}
+Lowering::Lowering(Builder& builder, const LoweringOptions& options)
+    : builder_(builder), options_(options) {}
 
 const Schema& Lowering::adopt(Schema schema) { return adopted_.emplace_back(std::move(schema)); }
 
@@ -104,21 +122,25 @@ Arg Lowering::call(const Schema& schema, const Args& arguments, Origin origin, E
   builder_.set_origin(place);
   try {
     const bool mutates = std::ranges::any_of(schema.parameters, &Parameter::is_written);
-    return mutates ? call_mutating(schema, arguments, expected) : call_pure(schema, arguments, expected);
+    return mutates ? call_mutating(schema, arguments, expected)
+                   : call_pure(schema, arguments, expected);
   } catch (const Declined& problem) {
     Strings types;
-    for (const TensorId tensor : handles_in(arguments)) types.push_back(to_string(memory_.type_of(tensor)));
+    for (const TensorId tensor : handles_in(arguments))
+      types.push_back(to_string(memory_.type_of(tensor)));
     builder_.diagnostics().refuse({place, join(types, ", "), problem.what(), problem.advice()});
     throw;
   }
 }
 
 OpaqueResult Lowering::compute(const Call& call, Expected expected) {
-  const std::optional<std::string> kept = options_.keep_in_torch ? options_.keep_in_torch(*builder_.origin()) : std::nullopt;
+  const std::optional<std::string> kept =
+      options_.keep_in_torch ? options_.keep_in_torch(*builder_.origin()) : std::nullopt;
   const Builder::Checkpoint start = builder_.checkpoint();
   try {
     const Arg result = apply_rule(call);
-    const std::vector<ExportedValue> types = kept ? describe_results(call.schema(), result) : std::vector<ExportedValue>();
+    const std::vector<ExportedValue> types =
+        kept ? describe_results(call.schema(), result) : std::vector<ExportedValue>();
     // Size arithmetic needs no PyTorch, whichever module it is in.
     if (!kept || result.is_none() || result.is(Arg::Kind::Int) || result.is_constant_number()) {
       return {expected != nullptr ? checked(call, *expected, result) : result, {}};
@@ -134,21 +156,26 @@ OpaqueResult Lowering::compute(const Call& call, Expected expected) {
 
 Arg Lowering::call_pure(const Schema& schema, const Args& arguments, Expected expected) {
   const Call call(builder_, schema, to_values(arguments).items());
+  if (schema.name.starts_with("aten::as_strided"))
+    check_storage_order(call, memory_, arguments.at(0).handle());
   const Arg result = compute(call, expected).result;
   if (expected != nullptr && expected->size() > 1) {
     const ExportedValue all = {.kind = ExportedValue::Kind::List, .items = *expected};
     return track(call, arguments, result, &all, std::nullopt);
   }
-  return track(call, arguments, result, expected != nullptr && !expected->empty() ? expected->data() : nullptr, std::nullopt);
+  return track(call, arguments, result,
+               expected != nullptr && !expected->empty() ? expected->data() : nullptr,
+               std::nullopt);
 }
 
-Arg Lowering::track(const Call& call, const Args& arguments, const Arg& result, const ExportedValue* expected,
-                    std::optional<size_t> item) {
+Arg Lowering::track(const Call& call, const Args& arguments, const Arg& result,
+                    const ExportedValue* expected, std::optional<size_t> item) {
   if (result.is_list()) {
     Args items;
     for (size_t i = 0; i < result.items().size(); ++i) {
       const bool is_recorded = expected != nullptr && i < expected->items.size();
-      items.push_back(track(call, arguments, result.items()[i], is_recorded ? &expected->items[i] : nullptr, i));
+      items.push_back(track(call, arguments, result.items()[i],
+                            is_recorded ? &expected->items[i] : nullptr, i));
     }
     return items;
   }
@@ -163,15 +190,21 @@ Arg Lowering::track(const Call& call, const Args& arguments, const Arg& result, 
     if (aliasing != Aliasing::Copies) {
       ViewStep step = {&call.schema(), call.arguments(), item};
       if (value == call.at(0).tensor() && !item) step = {};
-      if (strides.empty()) strides = view_strides({&call.schema(), call.arguments(), item}, call.at(0).tensor(), self_strides, value);
-      return memory_.add_view(self, std::move(step), value, aliasing == Aliasing::Aliases, std::move(strides));
+      if (strides.empty())
+        strides = view_strides({&call.schema(), call.arguments(), item}, call.at(0).tensor(),
+                               self_strides, value);
+      return memory_.add_view(self, std::move(step), value, aliasing == Aliasing::Aliases,
+                              std::move(strides));
     }
   }
 
   // Results take after their operands' layout, so only dense operands promise a dense result.
-  const auto is_dense = [&](TensorId tensor) { return is_contiguous(memory_.type_of(tensor).shape, memory_.example_strides(tensor)); };
-  if (strides.empty() && (is_always_dense(call.schema(), call.arguments()) ||
-                          (!call.has("memory_format") && std::ranges::all_of(handles_in(arguments), is_dense)))) {
+  const auto is_dense = [&](TensorId tensor) {
+    return is_contiguous(memory_.type_of(tensor).shape, memory_.example_strides(tensor));
+  };
+  if (strides.empty() &&
+      (is_always_dense(call.schema(), call.arguments()) ||
+       (!call.has("memory_format") && std::ranges::all_of(handles_in(arguments), is_dense)))) {
     strides = contiguous_strides(value.shape());
   }
   const TensorId tensor = memory_.allocate(value, std::move(strides));
@@ -183,8 +216,10 @@ Arg Lowering::track(const Call& call, const Args& arguments, const Arg& result, 
 
 void Lowering::assign(const Arg& destination, const Arg& value, bool may_resize) {
   if (destination.is_list()) {
-    require(destination.items().size() == value.items().size(), "it writes another number of tensors than it computes");
-    for (size_t i = 0; i < value.items().size(); ++i) assign(destination.items()[i], value.items()[i], may_resize);
+    require(destination.items().size() == value.items().size(),
+            "it writes another number of tensors than it computes");
+    for (size_t i = 0; i < value.items().size(); ++i)
+      assign(destination.items()[i], value.items()[i], may_resize);
     return;
   }
   const Type type = memory_.type_of(destination.handle());
@@ -193,7 +228,8 @@ void Lowering::assign(const Arg& destination, const Arg& value, bool may_resize)
   if (std::ranges::equal(type.shape, converted.shape(), may_be_equal)) {
     memory_.write(destination.handle(), converted);
   } else {
-    require(may_resize, "it changes the shape of a tensor in place", "use the form that returns a new tensor");
+    require(may_resize, "it changes the shape of a tensor in place",
+            "use the form that returns a new tensor");
     memory_.rebind(destination.handle(), memory_.allocate(converted));
   }
 }
@@ -214,7 +250,8 @@ Arg Lowering::call_mutating(const Schema& schema, const Args& arguments, Expecte
     const Call call(builder_, schema, to_values(arguments).items());
     const OpaqueResult outcome = compute(call, expected);
     const std::vector<TensorId> changed = handles_in(destinations);
-    for (size_t i = 0; i < outcome.written.size() && i < changed.size(); ++i) assign(changed[i], outcome.written[i], false);
+    for (size_t i = 0; i < outcome.written.size() && i < changed.size(); ++i)
+      assign(changed[i], outcome.written[i], false);
     if (has_own_rule && outcome.written.empty()) assign(written, outcome.result, false);
     const bool returns_them = !schema.results.empty() && schema.results.front().is_written;
     return returns_them ? written : to_handles(outcome.result);
@@ -243,7 +280,8 @@ Arg Lowering::call_mutating(const Schema& schema, const Args& arguments, Expecte
   } catch (const Declined& problem) {
     if (expected == nullptr) throw;
     const Call original(builder_, schema, to_values(arguments).items());
-    const Values outputs = emit_opaque_call(original, *expected, problem.what(), problem.advice()).written;
+    const Values outputs =
+        emit_opaque_call(original, *expected, problem.what(), problem.advice()).written;
     result = written.is_list() ? Arg(outputs) : Arg(outputs.at(0));
   }
   assign(written, result, is_out_variant(schema));

@@ -13,12 +13,16 @@ TensorId Memory::new_name(Index index) {
 TensorId Memory::allocate(Value value, Ints example_strides) {
   const auto index = static_cast<Index>(entries_.size());
   if (example_strides.empty() && value.rank() == 1) example_strides = {1};
-  entries_.push_back({.name = new_name(index), .base = index, .parent = index, .value = value,
+  entries_.push_back({.name = new_name(index),
+                      .base = index,
+                      .parent = index,
+                      .value = value,
                       .strides = std::move(example_strides)});
   return entries_.back().name;
 }
 
-TensorId Memory::add_view(TensorId parent, ViewStep step, Value value, bool certain, Ints example_strides) {
+TensorId Memory::add_view(TensorId parent, ViewStep step, Value value, bool certain,
+                          Ints example_strides) {
   const TensorId view = allocate(value);
   Entry& entry = entries_.back();
   entry.strides = std::move(example_strides);
@@ -43,15 +47,19 @@ TensorId Memory::duplicate(TensorId tensor) { return new_name(index_of(tensor));
 
 void Memory::set(Index index, Value value, uint64_t version) {
   Entry& entry = entries_[index];
-  changes_.push_back({index, std::exchange(entry.value, value), std::exchange(entry.version, version), entry.in_doubt});
+  changes_.push_back({index, std::exchange(entry.value, value),
+                      std::exchange(entry.version, version), entry.in_doubt});
 }
 
 Value Memory::refresh(Index index) {
   const Entry& base = entries_[entries_[index].base];
-  require(!base.in_doubt, "it reads a tensor that may or may not share memory with one that was changed in place",
-          "call .clone() on the tensor before changing it, or use .view() if they should share memory");
+  require(
+      !base.in_doubt,
+      "it reads a tensor that may or may not share memory with one that was changed in place",
+      "call .clone() on the tensor before changing it, or use .view() if they should share memory");
   std::vector<Index> stale;
-  for (Index i = index; entries_[i].version != base.version; i = entries_[i].parent) stale.push_back(i);
+  for (Index i = index; entries_[i].version != base.version; i = entries_[i].parent)
+    stale.push_back(i);
   for (auto i = stale.rbegin(); i != stale.rend(); ++i) {
     set(*i, apply_view(entries_[*i].step, entries_[entries_[*i].parent].value), base.version);
   }
@@ -91,11 +99,17 @@ void Memory::entangle(TensorId tensor, TensorId other) {
   }
 }
 
-const Type& Memory::type_of(TensorId tensor) const { return entries_[index_of(tensor)].value.type(); }
+const Type& Memory::type_of(TensorId tensor) const {
+  return entries_[index_of(tensor)].value.type();
+}
 
-const Ints& Memory::example_strides(TensorId tensor) const { return entries_[index_of(tensor)].strides; }
+const Ints& Memory::example_strides(TensorId tensor) const {
+  return entries_[index_of(tensor)].strides;
+}
 
-TensorId Memory::base_of(TensorId tensor) const { return entries_[entries_[index_of(tensor)].base].name; }
+TensorId Memory::base_of(TensorId tensor) const {
+  return entries_[entries_[index_of(tensor)].base].name;
+}
 
 Memory::Snapshot Memory::snapshot() const { return {changes_.size(), entries_.size()}; }
 

@@ -14,20 +14,29 @@ std::string encode(Builder& b, const Arg& arg, Values& operands) {
     return cat("{\"", role, "\":", operands.size() - 1, "}");
   };
   switch (arg.kind()) {
-    case Kind::None: return "null";
-    case Kind::Bool: return arg.boolean() ? "true" : "false";
-    case Kind::Int: return arg.is_constant_number() ? to_string(arg.integer()) : operand("item");
-    case Kind::Float: return cat(R"({"float":")", arg.number(), "\"}");
-    case Kind::Complex: return cat(R"({"complex":[")", arg.number(), "\",\"", arg.imaginary(), "\"]}");
-    case Kind::String: return json_quoted(arg.string());
-    case Kind::DType: return cat(R"({"dtype":")", arg.dtype(), "\"}");
-    case Kind::RuntimeScalar: return operand("item");
+    case Kind::None:
+      return "null";
+    case Kind::Bool:
+      return arg.boolean() ? "true" : "false";
+    case Kind::Int:
+      return arg.is_constant_number() ? to_string(arg.integer()) : operand("item");
+    case Kind::Float:
+      return cat(R"({"float":")", arg.number(), "\"}");
+    case Kind::Complex:
+      return cat(R"({"complex":[")", arg.number(), "\",\"", arg.imaginary(), "\"]}");
+    case Kind::String:
+      return json_quoted(arg.string());
+    case Kind::DType:
+      return cat(R"({"dtype":")", arg.dtype(), "\"}");
+    case Kind::RuntimeScalar:
+      return operand("item");
     case Kind::List: {
       Strings items;
       for (const Arg& item : arg.items()) items.push_back(encode(b, item, operands));
       return to_string(items);
     }
-    default: return operand("operand");
+    default:
+      return operand("operand");
   }
 }
 
@@ -39,7 +48,8 @@ std::optional<Attribute> as_attribute(const Arg& arg) {
   if (!arg.is_list()) return std::nullopt;
   const Args& items = arg.items();
   if (std::ranges::all_of(items, &Arg::is_constant_number)) {
-    const bool has_float = std::ranges::any_of(items, [](const Arg& item) { return item.is(Kind::Float); });
+    const bool has_float =
+        std::ranges::any_of(items, [](const Arg& item) { return item.is(Kind::Float); });
     return has_float ? Attribute(arg.numbers()) : Attribute(arg.ints());
   }
   Strings strings;
@@ -53,8 +63,11 @@ std::optional<Attribute> as_attribute(const Arg& arg) {
 // A size stays only if the operands or the model's inputs define all its symbols.
 Dims own_sizes(Builder& b, Dims shape, const Values& operands) {
   const auto is_defined = [&](const Dim& symbol) {
-    const auto has_it = [&](Value value) { return std::ranges::find(value.shape(), symbol) != value.shape().end(); };
-    return std::ranges::any_of(operands, has_it) || std::ranges::any_of(b.graph().body.parameters, has_it);
+    const auto has_it = [&](Value value) {
+      return std::ranges::find(value.shape(), symbol) != value.shape().end();
+    };
+    return std::ranges::any_of(operands, has_it) ||
+           std::ranges::any_of(b.graph().body.parameters, has_it);
   };
   for (Dim& dim : shape) {
     if (!std::ranges::all_of(dim.symbols(), is_defined)) dim = b.graph().new_symbol();
@@ -64,10 +77,18 @@ Dims own_sizes(Builder& b, Dims shape, const Values& operands) {
 
 void collect_types(Builder& b, const ExportedValue& value, const Values& operands, Types& types) {
   switch (value.kind) {
-    case ExportedValue::Kind::Tensor: types.push_back({value.type.dtype, own_sizes(b, value.type.shape, operands)}); break;
-    case ExportedValue::Kind::Int: types.push_back({DType::I64, {}}); break;
-    case ExportedValue::Kind::Float: types.push_back({DType::F64, {}}); break;
-    case ExportedValue::Kind::Bool: types.push_back({DType::Bool, {}}); break;
+    case ExportedValue::Kind::Tensor:
+      types.push_back({value.type.dtype, own_sizes(b, value.type.shape, operands)});
+      break;
+    case ExportedValue::Kind::Int:
+      types.push_back({DType::I64, {}});
+      break;
+    case ExportedValue::Kind::Float:
+      types.push_back({DType::F64, {}});
+      break;
+    case ExportedValue::Kind::Bool:
+      types.push_back({DType::Bool, {}});
+      break;
     default:
       for (const ExportedValue& item : value.items) collect_types(b, item, operands, types);
   }
@@ -92,7 +113,9 @@ ExportedValue describe(const Arg& arg) {
     value.type = arg.tensor().type();
   } else if (arg.is_scalar()) {
     const DType dtype = result_type({arg});
-    value.kind = dtype == DType::Bool ? ExportedValue::Kind::Bool : is_integer(dtype) ? ExportedValue::Kind::Int : ExportedValue::Kind::Float;
+    value.kind = dtype == DType::Bool ? ExportedValue::Kind::Bool
+                 : is_integer(dtype)  ? ExportedValue::Kind::Int
+                                      : ExportedValue::Kind::Float;
   }
   return value;
 }
@@ -110,11 +133,14 @@ OpaqueResult emit_opaque_call(const Call& call, const std::vector<ExportedValue>
   for (size_t i = 0; i < call.schema().parameters.size(); ++i) {
     const Parameter& parameter = call.schema().parameters[i];
     const auto first = static_cast<int64_t>(operands.size());
-    arguments.push_back(cat("[", json_quoted(parameter.name), ",", encode(b, call.at(i), operands), "]"));
+    arguments.push_back(
+        cat("[", json_quoted(parameter.name), ",", encode(b, call.at(i), operands), "]"));
     parameter_types.push_back(parameter.type);
-    for (int64_t j = first; parameter.is_written && j < std::ssize(operands); ++j) writes.push_back(j);
+    for (int64_t j = first; parameter.is_written && j < std::ssize(operands); ++j)
+      writes.push_back(j);
     if (const std::optional<Attribute> constant = as_attribute(call.at(i))) {
-      attributes.set(cat(kArgumentPrefix, parameter.name.empty() ? cat("arg", i) : parameter.name), *constant);
+      attributes.set(cat(kArgumentPrefix, parameter.name.empty() ? cat("arg", i) : parameter.name),
+                     *constant);
     }
   }
   attributes.set("arguments", to_string(arguments));
@@ -128,12 +154,16 @@ OpaqueResult emit_opaque_call(const Call& call, const std::vector<ExportedValue>
   Types types;
   for (const ExportedValue& result : results) collect_types(b, result, operands, types);
   for (const int64_t written : writes) types.push_back(operands[written].type());
-  const Values outputs = types.empty() ? Values() : b.emit_typed(Op::Torch, operands, attributes, types);
+  const Values outputs =
+      types.empty() ? Values() : b.emit_typed(Op::Torch, operands, attributes, types);
 
   auto output = outputs.begin();
   Args taken;
   for (const ExportedValue& result : results) taken.push_back(take_result(result, output));
-  return {taken.empty() ? Arg() : taken.size() == 1 ? taken.front() : Arg(taken), Values(output, outputs.end())};
+  return {taken.empty()       ? Arg()
+          : taken.size() == 1 ? taken.front()
+                              : Arg(taken),
+          Values(output, outputs.end())};
 }
 
 std::vector<ExportedValue> describe_results(const Schema& schema, const Arg& result) {
@@ -146,12 +176,14 @@ Refusal refusal_for(const Node& opaque) {
   for (const Value operand : opaque.inputs) types.push_back(operand.type());
   std::string advice = opaque.attributes.string_or("advice", "");
   if (advice.empty()) {
-    advice = "write it with other ops, or leave it to PyTorch with `opcast partition` or opcast.compile";
+    advice =
+        "write it with other ops, or leave it to PyTorch with `opcast partition` or opcast.compile";
   }
   return {opaque.origin, join(types, ", "), opaque.attributes.at("reason").as_string(), advice};
 }
 
-Values emit_custom_node(Builder& b, const Node& opaque, const std::string& domain, const std::string& op_type) {
+Values emit_custom_node(Builder& b, const Node& opaque, const std::string& domain,
+                        const std::string& op_type) {
   Attributes attributes = {{"domain", domain}, {"op_type", op_type}};
   for (const auto& [name, value] : opaque.attributes) {
     if (!name.starts_with(kArgumentPrefix)) continue;

@@ -3,7 +3,8 @@
 //
 //   op         "aten::topk"
 //   arguments  a JSON list of [name, value]; the name is empty where the schema has none. A value
-//              is null, a bool, an int, a string, a list, {"float": "0.5"}, {"complex": ["0", "1"]},
+//              is null, a bool, an int, a string, a list, {"float": "0.5"}, {"complex": ["0",
+//              "1"]},
 //              {"dtype": "int64"}, {"operand": i} for a tensor, or {"item": i} for the Python
 //              scalar that a 0-d operand holds. Devices, layouts and memory formats are strings.
 //   types      the schema's type for each argument, such as "Device"
@@ -36,6 +37,7 @@ std::vector<ExportedValue> describe_results(const Schema& schema, const Arg& res
 Refusal refusal_for(const Node& opaque);
 
 // An Op::Custom node with the same operands and constant arguments.
-Values emit_custom_node(Builder& b, const Node& opaque, const std::string& domain, const std::string& op_type);
+Values emit_custom_node(Builder& b, const Node& opaque, const std::string& domain,
+                        const std::string& op_type);
 
 }  // namespace opcast

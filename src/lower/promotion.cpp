@@ -8,17 +8,24 @@
 namespace opcast {
 namespace {
 
-int category(DType dtype) { return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : dtype == DType::Bool ? 0 : 1; }
+int category(DType dtype) {
+  return is_complex(dtype) ? 3 : is_float(dtype) ? 2 : dtype == DType::Bool ? 0 : 1;
+}
 
 DType real_part(DType complex) { return complex == DType::C128 ? DType::F64 : DType::F32; }
 
 DType own_type(const Arg& operand) {
   switch (operand.kind()) {
-    case Arg::Kind::Bool: return DType::Bool;
-    case Arg::Kind::Int: return DType::I64;
-    case Arg::Kind::Float: return DType::F64;
-    case Arg::Kind::Complex: return DType::C128;
-    default: return operand.tensor().dtype();
+    case Arg::Kind::Bool:
+      return DType::Bool;
+    case Arg::Kind::Int:
+      return DType::I64;
+    case Arg::Kind::Float:
+      return DType::F64;
+    case Arg::Kind::Complex:
+      return DType::C128;
+    default:
+      return operand.tensor().dtype();
   }
 }
 
@@ -26,13 +33,15 @@ DType own_type(const Arg& operand) {
 std::optional<DType> combine(std::optional<DType> strong, std::optional<DType> weak) {
   if (!strong || !weak) return strong ? strong : weak;
   if (category(*weak) <= category(*strong)) return strong;
-  if (is_complex(*weak) && is_float(*strong)) return *strong == DType::F64 ? DType::C128 : DType::C64;
+  if (is_complex(*weak) && is_float(*strong))
+    return *strong == DType::F64 ? DType::C128 : DType::C64;
   return weak;
 }
 
 Value convert(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
-  if (is_complex(dtype) && is_complex(x.dtype())) return as_complex(cast(as_pairs(x), real_part(dtype)));
+  if (is_complex(dtype) && is_complex(x.dtype()))
+    return as_complex(cast(as_pairs(x), real_part(dtype)));
   if (is_complex(dtype)) {
     const Value real = cast(x, real_part(dtype));
     return as_complex(stack({real, full_like(real, 0)}, -1));
@@ -74,17 +83,21 @@ DType result_type(const Args& operands) {
 
 DType floating_type(DType dtype) { return is_integer_or_bool(dtype) ? DType::F32 : dtype; }
 
-DType compute_type(DType dtype) { return is_float(dtype) && byte_size(dtype) < 4 ? DType::F32 : dtype; }
+DType compute_type(DType dtype) {
+  return is_float(dtype) && byte_size(dtype) < 4 ? DType::F32 : dtype;
+}
 
 Value to_tensor(Builder& b, const Arg& operand, DType dtype) {
   require(!operand.is_none(), "a tensor argument is None");
   if (is_complex(dtype) && (operand.is_constant_number() || operand.is(Arg::Kind::Complex))) {
-    return as_complex(b.constant(Tensor::from_floats(real_part(dtype), {2}, {operand.number(), operand.imaginary()})));
+    return as_complex(b.constant(
+        Tensor::from_floats(real_part(dtype), {2}, {operand.number(), operand.imaginary()})));
   }
   switch (operand.kind()) {
     case Arg::Kind::Bool:
     case Arg::Kind::Int:
-      return operand.is_constant_number() ? b.integer(operand.integer(), dtype) : convert(b.size(operand.dim()), dtype);
+      return operand.is_constant_number() ? b.integer(operand.integer(), dtype)
+                                          : convert(b.size(operand.dim()), dtype);
     case Arg::Kind::Float:
     case Arg::Kind::Complex:
       return b.scalar(operand.number(), dtype);
@@ -93,7 +106,9 @@ Value to_tensor(Builder& b, const Arg& operand, DType dtype) {
       if (const Node* widening = operand.tensor().produced_by(Op::Cast)) {
         const Value narrow = widening->input(0);
         const bool is_exact = holds_exactly(operand.tensor().dtype(), narrow.dtype());
-        if (is_float(dtype) && is_float(operand.tensor().dtype()) && (is_exact || narrow.contents() != nullptr)) return convert(narrow, dtype);
+        if (is_float(dtype) && is_float(operand.tensor().dtype()) &&
+            (is_exact || narrow.contents() != nullptr))
+          return convert(narrow, dtype);
       }
       [[fallthrough]];
     default:
@@ -106,13 +121,15 @@ Value to_tensor(Builder& b, const Arg& operand) { return to_tensor(b, operand, o
 Values promoted(Builder& b, const Args& operands) {
   const DType dtype = result_type(operands);
   Values values;
-  for (const Arg& operand : operands) values.push_back(operand.is_none() ? Value() : to_tensor(b, operand, dtype));
+  for (const Arg& operand : operands)
+    values.push_back(operand.is_none() ? Value() : to_tensor(b, operand, dtype));
   return values;
 }
 
 Value as_complex(Value pairs) {
   require(pairs.rank() > 0 && !known_different(pairs.dim(-1), 2), "a complex number has two parts");
-  require(pairs.dtype() == DType::F32 || pairs.dtype() == DType::F64, "complex numbers are float32 or float64 pairs");
+  require(pairs.dtype() == DType::F32 || pairs.dtype() == DType::F64,
+          "complex numbers are float32 or float64 pairs");
   Type type = {pairs.dtype() == DType::F64 ? DType::C128 : DType::C64, pairs.shape()};
   type.shape.pop_back();
   return emit(Op::AsComplex, {pairs}, {}, type);

@@ -18,12 +18,17 @@ std::string qualified(std::string_view op) {
 
 bool involves(const Arg& arg, bool (*is_wanted)(DType)) {
   switch (arg.kind()) {
-    case Arg::Kind::Tensor: return is_wanted(arg.tensor().dtype());
-    case Arg::Kind::DType: return is_wanted(arg.dtype());
-    case Arg::Kind::Complex: return is_wanted(DType::C128);
+    case Arg::Kind::Tensor:
+      return is_wanted(arg.tensor().dtype());
+    case Arg::Kind::DType:
+      return is_wanted(arg.dtype());
+    case Arg::Kind::Complex:
+      return is_wanted(DType::C128);
     case Arg::Kind::List:
-      return std::ranges::any_of(arg.items(), [&](const Arg& item) { return involves(item, is_wanted); });
-    default: return false;
+      return std::ranges::any_of(arg.items(),
+                                 [&](const Arg& item) { return involves(item, is_wanted); });
+    default:
+      return false;
   }
 }
 
@@ -53,7 +58,8 @@ const Arg& Call::at(size_t position) const {
 
 const Arg& Call::operator[](std::string_view name) const {
   size_t position = 0;
-  while (position < schema_.parameters.size() && schema_.parameters[position].name != name) ++position;
+  while (position < schema_.parameters.size() && schema_.parameters[position].name != name)
+    ++position;
   return at(position);
 }
 
@@ -66,7 +72,9 @@ Value Call::self() const { return to_tensor(builder_, at(0)); }
 
 bool Call::flag(std::string_view name) const { return has(name) && (*this)[name].boolean(); }
 
-int64_t Call::axis(std::string_view name, Value x) const { return wrap_axis((*this)[name].integer(), x.rank()); }
+int64_t Call::axis(std::string_view name, Value x) const {
+  return wrap_axis((*this)[name].integer(), x.rank());
+}
 
 Arg Call::aten(std::string_view op, const Args& positional, const NamedArgs& named) const {
   NamedArgs arguments;
@@ -75,7 +83,8 @@ Arg Call::aten(std::string_view op, const Args& positional, const NamedArgs& nam
   const std::string name = qualified(op);
   const bool names_overload = name.find('.') != std::string::npos;
   const Schema* schema = names_overload ? find_schema(name) : resolve_overload(name, arguments);
-  if (schema == nullptr) decline(cat("no overload of ", name, " takes (", join(positional, ", "), ")"));
+  if (schema == nullptr)
+    decline(cat("no overload of ", name, " takes (", join(positional, ", "), ")"));
   return apply_rule(Call(builder_, *schema, bind_arguments(*schema, arguments)));
 }
 
@@ -85,14 +94,21 @@ Value Call::call(std::string_view op, const Args& positional, const NamedArgs& n
 
 void LoweringRules::add(std::string_view op, const Rule& rule) { insert(ordinary_, {op}, rule); }
 
-void LoweringRules::add(std::initializer_list<std::string_view> ops, const Rule& rule) { insert(ordinary_, ops, rule); }
+void LoweringRules::add(std::initializer_list<std::string_view> ops, const Rule& rule) {
+  insert(ordinary_, ops, rule);
+}
 
-void LoweringRules::add_complex(std::initializer_list<std::string_view> ops, const Rule& rule) { insert(complex_, ops, rule); }
+void LoweringRules::add_complex(std::initializer_list<std::string_view> ops, const Rule& rule) {
+  insert(complex_, ops, rule);
+}
 
-void LoweringRules::add_quantized(std::initializer_list<std::string_view> ops, const Rule& rule) { insert(quantized_, ops, rule); }
+void LoweringRules::add_quantized(std::initializer_list<std::string_view> ops, const Rule& rule) {
+  insert(quantized_, ops, rule);
+}
 
 const Rule* LoweringRules::find(const Call& call) const {
-  for (const auto& [table, is_wanted] : {std::pair(&complex_, &is_complex), std::pair(&quantized_, &is_quantized)}) {
+  for (const auto& [table, is_wanted] :
+       {std::pair(&complex_, &is_complex), std::pair(&quantized_, &is_quantized)}) {
     for (const Arg& arg : call.arguments()) {
       if (!involves(arg, is_wanted)) continue;
       if (const Rule* rule = look_up(*table, call.schema())) return rule;

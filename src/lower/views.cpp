@@ -13,13 +13,16 @@ bool is_one_of(const Schema& schema, std::initializer_list<std::string_view> nam
          std::ranges::find(names, std::string_view(schema.name).substr(6)) != names.end();
 }
 
-bool reshapes_or_copies(const Schema& schema) { return is_one_of(schema, {"reshape", "reshape_as", "flatten", "ravel"}); }
+bool reshapes_or_copies(const Schema& schema) {
+  return is_one_of(schema, {"reshape", "reshape_as", "flatten", "ravel"});
+}
 
 // The view has the parent's elements in the parent's order.
 bool keeps_order(const ViewStep& step) {
   return step.schema == nullptr || reshapes_or_copies(*step.schema) ||
-         is_one_of(*step.schema, {"view", "view_as", "unflatten", "squeeze", "unsqueeze", "alias", "detach",
-                                  "contiguous", "to", "positive", "lift_fresh", "_reshape_alias"});
+         is_one_of(*step.schema,
+                   {"view", "view_as", "unflatten", "squeeze", "unsqueeze", "alias", "detach",
+                    "contiguous", "to", "positive", "lift_fresh", "_reshape_alias"});
 }
 
 Call call_on(const ViewStep& step, Value parent) {
@@ -31,10 +34,12 @@ Call call_on(const ViewStep& step, Value parent) {
 // The axis of the parent that each axis of the view is, for a view that only reorders axes.
 std::optional<Ints> axis_order(const Call& call, int64_t rank) {
   Ints order = axis_range(0, rank);
-  if (rank < 2 && is_one_of(call.schema(), {"t", "transpose", "swapaxes", "swapdims", "permute"})) return order;
+  if (rank < 2 && is_one_of(call.schema(), {"t", "transpose", "swapaxes", "swapdims", "permute"}))
+    return order;
   if (is_one_of(call.schema(), {"t"})) return Ints{1, 0};
   if (is_one_of(call.schema(), {"transpose", "swapaxes", "swapdims"})) {
-    std::swap(order[wrap_axis(call.at(1).integer(), rank)], order[wrap_axis(call.at(2).integer(), rank)]);
+    std::swap(order[wrap_axis(call.at(1).integer(), rank)],
+              order[wrap_axis(call.at(2).integer(), rank)]);
     return order;
   }
   if (!is_one_of(call.schema(), {"permute"})) return std::nullopt;
@@ -48,7 +53,9 @@ Ints example_shape(const Dims& shape) {
   constexpr int64_t kOrdinarySize = 24;
   Ints sizes;
   for (const Dim& dim : shape) {
-    const auto stand_in = [&](const Dim& symbol) { return Dim(symbol.example().value_or(kOrdinarySize)); };
+    const auto stand_in = [&](const Dim& symbol) {
+      return Dim(symbol.example().value_or(kOrdinarySize));
+    };
     const std::optional<int64_t> example = dim.example();
     try {
       sizes.push_back(example ? *example : substitute(dim, stand_in).value());
@@ -77,7 +84,8 @@ bool can_view(const Ints& from, const Ints& strides, const Ints& to) {
 }
 
 bool has_format(const Arg& format, const char* name, int64_t c10_code) {
-  return format.is(Arg::Kind::String) ? format.string().starts_with(name) : format.integer() == c10_code;
+  return format.is(Arg::Kind::String) ? format.string().starts_with(name)
+                                      : format.integer() == c10_code;
 }
 
 Aliasing aliases_if(bool condition) { return condition ? Aliasing::Aliases : Aliasing::Copies; }
@@ -100,7 +108,8 @@ Value write_through_view(const ViewStep& step, Value parent, Value updated) {
   const Call call = call_on(step, parent);
   if (is_one_of(call.schema(), {"view_as_real"})) return as_complex(updated);
   if (is_one_of(call.schema(), {"view_as_complex"})) return as_pairs(updated);
-  require(parent.dtype() == updated.dtype(), "it writes through a view that has another dtype than its base");
+  require(parent.dtype() == updated.dtype(),
+          "it writes through a view that has another dtype than its base");
   if (keeps_order(step)) return call.call("reshape", {updated, parent.shape()});
   if (const std::optional<Ints> order = axis_order(call, parent.rank())) {
     Ints inverse(order->size());
@@ -108,34 +117,45 @@ Value write_through_view(const ViewStep& step, Value parent, Value updated) {
     return call.call("permute", {updated, inverse});
   }
   if (is_one_of(call.schema(), {"slice"})) {
-    return call.call("slice_scatter", {parent, updated, call["dim"], call["start"], call["end"], call["step"]});
+    return call.call("slice_scatter",
+                     {parent, updated, call["dim"], call["start"], call["end"], call["step"]});
   }
-  if (is_one_of(call.schema(), {"select"})) return call.call("select_scatter", {parent, updated, call["dim"], call["index"]});
+  if (is_one_of(call.schema(), {"select"}))
+    return call.call("select_scatter", {parent, updated, call["dim"], call["index"]});
   if (is_one_of(call.schema(), {"unbind"})) {
-    return call.call("select_scatter", {parent, updated, call["dim"], static_cast<int64_t>(step.item.value_or(0))});
+    return call.call("select_scatter",
+                     {parent, updated, call["dim"], static_cast<int64_t>(step.item.value_or(0))});
   }
   // Any other view: apply it to the elements' positions to learn where each one came from.
-  const Value positions = apply_view(step, reshape(iota(parent.builder(), parent.numel()), parent.shape()));
-  return reshape(scatter_elements(flatten(parent), flatten(positions), flatten(updated), 0), parent.shape());
+  const Value positions =
+      apply_view(step, reshape(iota(parent.builder(), parent.numel()), parent.shape()));
+  return reshape(scatter_elements(flatten(parent), flatten(positions), flatten(updated), 0),
+                 parent.shape());
 }
 
-Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& strides, Value result) {
+Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& strides,
+                     Value result) {
   if (arguments.empty() || !arguments.front().is(Arg::Kind::Tensor)) return Aliasing::Copies;
   const Value self = arguments.front().tensor();
-  const bool annotated = schema.parameters.front().may_alias && !schema.results.empty() && schema.results.front().may_alias;
+  const bool annotated = schema.parameters.front().may_alias && !schema.results.empty() &&
+                         schema.results.front().may_alias;
   if (!annotated) {
     // These hand back their input when they have nothing to do, though their schemas do not say so.
-    if (is_one_of(schema, {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout", "type_as"})) {
+    if (is_one_of(schema, {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
+                           "type_as"})) {
       return aliases_if(result == self);
     }
-    return is_one_of(schema, {"atleast_1d", "atleast_2d", "atleast_3d", "sum_to_size"}) ? Aliasing::Unknown : Aliasing::Copies;
+    return is_one_of(schema, {"atleast_1d", "atleast_2d", "atleast_3d", "sum_to_size"})
+               ? Aliasing::Unknown
+               : Aliasing::Copies;
   }
 
   const bool knows_strides = strides.size() == self.shape().size();
   if (reshapes_or_copies(schema)) {
     if (self.shape() == result.shape()) return Aliasing::Aliases;
     if (!knows_strides) return Aliasing::Unknown;
-    return aliases_if(can_view(example_shape(self.shape()), strides, example_shape(result.shape())));
+    return aliases_if(
+        can_view(example_shape(self.shape()), strides, example_shape(result.shape())));
   }
   if (!is_one_of(schema, {"to", "contiguous"})) return Aliasing::Aliases;
 
@@ -144,7 +164,8 @@ Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& st
   const Arg& format = call["memory_format"];
   if (format.is_none()) return is_one_of(schema, {"to"}) ? Aliasing::Aliases : Aliasing::Unknown;
   if (has_format(format, "preserve", 1)) return Aliasing::Aliases;
-  if (!knows_strides || !has_format(format, "contiguous", 0) || is_one_of(schema, {"to"})) return Aliasing::Unknown;
+  if (!knows_strides || !has_format(format, "contiguous", 0) || is_one_of(schema, {"to"}))
+    return Aliasing::Unknown;
   return aliases_if(is_contiguous(self.shape(), strides));
 }
 
@@ -161,7 +182,8 @@ Ints contiguous_strides(const Dims& shape) {
 
 bool is_always_dense(const Schema& schema, const Args& arguments) {
   if (is_one_of(schema, {"contiguous"})) return has_format(arguments.at(1), "contiguous", 0);
-  return reshapes_or_copies(schema) || is_one_of(schema, {"linear", "mm", "bmm", "addmm", "baddbmm", "embedding", "repeat",
+  return reshapes_or_copies(schema) ||
+         is_one_of(schema, {"linear", "mm", "bmm", "addmm", "baddbmm", "embedding", "repeat",
                             "new_zeros", "new_ones", "new_full", "new_empty"});
 }
 
@@ -178,7 +200,9 @@ bool is_contiguous(const Dims& shape, const Ints& strides) {
 Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value result) {
   if (strides.size() != parent.shape().size()) return {};
   if (keeps_order(step)) {
-    if (step.schema != nullptr && is_one_of(*step.schema, {"contiguous"}) && !is_contiguous(parent.shape(), strides)) return {};
+    if (step.schema != nullptr && is_one_of(*step.schema, {"contiguous"}) &&
+        !is_contiguous(parent.shape(), strides))
+      return {};
     if (parent.shape() == result.shape()) return strides;
     return is_contiguous(parent.shape(), strides) ? contiguous_strides(result.shape()) : Ints();
   }
@@ -191,7 +215,8 @@ Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value
   } else if (is_one_of(call.schema(), {"slice"})) {
     int64_t& stride = viewed[call.axis("dim", parent)];
     stride = (call["step"].dim() * stride).example().value_or(stride);
-  } else if (!is_one_of(call.schema(), {"narrow", "split", "split_with_sizes", "chunk", "tensor_split"})) {
+  } else if (!is_one_of(call.schema(),
+                        {"narrow", "split", "split_with_sizes", "chunk", "tensor_split"})) {
     return {};
   }
   return viewed;

@@ -9,7 +9,8 @@ namespace {
 
 [[noreturn]] void wrong_kind(const Arg& arg, const char* wanted) {
   if (arg.is(Arg::Kind::RuntimeScalar)) {
-    decline(cat("it needs ", wanted, " that is known at compile time, and has one computed at run time"),
+    decline(cat("it needs ", wanted,
+                " that is known at compile time, and has one computed at run time"),
             "pass a constant, or pin the axes that it is computed from");
   }
   decline(cat("it needs ", wanted, " where it has ", arg));
@@ -34,7 +35,8 @@ Arg::Arg(int64_t value) : kind_(Kind::Int), dim_(value) {}
 Arg::Arg(Dim value) : kind_(Kind::Int), dim_(std::move(value)) {}
 Arg::Arg(double value) : kind_(Kind::Float), real_(value) {}
 Arg::Arg(const char* value) : Arg(std::string(value)) {}
-Arg::Arg(std::string value) : kind_(Kind::String), box_(std::make_shared<std::string>(std::move(value))) {}
+Arg::Arg(std::string value)
+    : kind_(Kind::String), box_(std::make_shared<std::string>(std::move(value))) {}
 Arg::Arg(DType value) : kind_(Kind::DType), dim_(static_cast<int64_t>(value)) {}
 Arg::Arg(Value tensor) : kind_(tensor ? Kind::Tensor : Kind::None), value_(tensor) {}
 Arg::Arg(TensorId handle) : kind_(Kind::Handle), dim_(static_cast<int64_t>(handle)) {}
@@ -56,7 +58,8 @@ Arg Arg::scalar_from(Value one_element) {
   Builder& b = one_element.builder();
   if (is_integer(dtype)) return b.as_dim(one_element);
   if (const Tensor* constant = one_element.constant()) {
-    return dtype == DType::Bool ? Arg(constant->ints().front() != 0) : Arg(constant->floats().front());
+    return dtype == DType::Bool ? Arg(constant->ints().front() != 0)
+                                : Arg(constant->floats().front());
   }
   Value value = one_element;
   if (value.rank() > 0) value = b.emit(Op::Reshape, {value, b.ints({})});
@@ -67,7 +70,8 @@ Arg Arg::scalar_from(Value one_element) {
 }
 
 bool Arg::is_scalar() const {
-  return is(Kind::Bool) || is(Kind::Int) || is(Kind::Float) || is(Kind::Complex) || is(Kind::RuntimeScalar);
+  return is(Kind::Bool) || is(Kind::Int) || is(Kind::Float) || is(Kind::Complex) ||
+         is(Kind::RuntimeScalar);
 }
 
 bool Arg::is_constant_number() const {
@@ -105,7 +109,8 @@ const std::string& Arg::string() const {
 
 DType Arg::dtype() const {
   if (is(Kind::DType)) return static_cast<DType>(dim_.value());
-  const std::optional<DType> dtype = is(Kind::Int) ? dtype_from_c10_code(dim_.value()) : std::nullopt;
+  const std::optional<DType> dtype =
+      is(Kind::Int) ? dtype_from_c10_code(dim_.value()) : std::nullopt;
   if (!dtype) wrong_kind(*this, "a dtype that opcast knows");
   return *dtype;
 }
@@ -134,17 +139,28 @@ Arg Arg::value_or(Arg otherwise) const { return is_none() ? std::move(otherwise)
 
 std::string to_string(const Arg& arg) {
   switch (arg.kind()) {
-    case Arg::Kind::None: return "None";
-    case Arg::Kind::Bool: return arg.boolean() ? "True" : "False";
-    case Arg::Kind::Int: return to_string(arg.dim());
-    case Arg::Kind::Float: return to_string(arg.number());
-    case Arg::Kind::Complex: return cat(arg.number(), "+", arg.imaginary(), "j");
-    case Arg::Kind::String: return json_quoted(arg.string());
-    case Arg::Kind::DType: return to_string(arg.dtype());
-    case Arg::Kind::RuntimeScalar: return arg.tensor().dtype() == DType::Bool ? "bool" : "float";
-    case Arg::Kind::Tensor: return to_string(arg.tensor().type());
-    case Arg::Kind::Handle: return "Tensor";
-    default: return "[" + join(arg.items(), ", ") + "]";
+    case Arg::Kind::None:
+      return "None";
+    case Arg::Kind::Bool:
+      return arg.boolean() ? "True" : "False";
+    case Arg::Kind::Int:
+      return to_string(arg.dim());
+    case Arg::Kind::Float:
+      return to_string(arg.number());
+    case Arg::Kind::Complex:
+      return cat(arg.number(), "+", arg.imaginary(), "j");
+    case Arg::Kind::String:
+      return json_quoted(arg.string());
+    case Arg::Kind::DType:
+      return to_string(arg.dtype());
+    case Arg::Kind::RuntimeScalar:
+      return arg.tensor().dtype() == DType::Bool ? "bool" : "float";
+    case Arg::Kind::Tensor:
+      return to_string(arg.tensor().type());
+    case Arg::Kind::Handle:
+      return "Tensor";
+    default:
+      return "[" + join(arg.items(), ", ") + "]";
   }
 }
 

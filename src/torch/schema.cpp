@@ -77,7 +77,9 @@ Parameter parse_parameter(std::string_view text) {
   const std::string_view type = text.substr(0, space);
   parameter.type = type.substr(0, type.find_first_of("([?"));
   if (parameter.type.starts_with("Sym")) {
-    parameter.type = parameter.type == "SymInt" ? "int" : parameter.type == "SymBool" ? "bool" : "float";
+    parameter.type = parameter.type == "SymInt"    ? "int"
+                     : parameter.type == "SymBool" ? "bool"
+                                                   : "float";
   }
   parameter.is_optional = type.ends_with('?');
   if (const size_t bracket = find_outside(type, '['); bracket != kNone) {
@@ -156,10 +158,12 @@ Schema parse_schema(std::string_view text) {
   }
   Schema schema;
   schema.name = name_on(text);
-  if (schema.name.size() < open) schema.overload = text.substr(schema.name.size() + 1, open - schema.name.size() - 1);
+  if (schema.name.size() < open)
+    schema.overload = text.substr(schema.name.size() + 1, open - schema.name.size() - 1);
   schema.parameters = parse_parameters(after.substr(0, close));
   std::string_view results = after.substr(close + std::string_view(") -> ").size());
-  if (results.starts_with('(') && results.ends_with(')')) results = results.substr(1, results.size() - 2);
+  if (results.starts_with('(') && results.ends_with(')'))
+    results = results.substr(1, results.size() - 2);
   schema.results = parse_parameters(results);
   return schema;
 }
