@@ -20,4 +20,16 @@ Interval unwrapped_range(const Node& node, size_t index,
 // Bounds on `x` from a short walk over the nodes that lead to it; at worst those of its dtype.
 Interval value_range(Value x);
 
+// Covers every integer that `node` reads, computes or gives in its principal dtype, unwrapped.
+Interval working_range(const Node& node);
+
+// Whether an integer result can be larger than every operand.
+bool can_overflow(Op op);
+// The run of integers that `dtype` holds exactly.
+Interval exact_integers(DType dtype);
+// How many elements a reduction or a CumSum runs over.
+Dim reduced_size(const Node& node);
+// Whether the size is 0, or comes from the data and could be. A dynamic axis is taken to be at least 1.
+bool may_be_zero(const Dim& size);
+
 }  // namespace opcast

@@ -14,6 +14,17 @@ namespace opcast {
 
 class Legality;
 
+// Why a node was rejected.
+enum class Cause : uint8_t {
+  Missing,    // no such op
+  Form,       // its attributes, ranks or computed operands
+  Dtype,
+  Magnitude,  // the kernel is wrong on integers as large as these may be
+  Negative,   // on negative indices
+  NonFinite,  // on NaN or infinity
+  Empty,      // on an empty operand
+};
+
 // The order in which rewrites are tried; within a tier, the order in which they were added.
 enum class Tier : uint8_t {
   Respell,      // the same op in another form, or its older namesake
@@ -29,6 +40,7 @@ struct Rejected {
   const Node& node;
   int opset;
   const Legality& legality;
+  Cause cause;
 
   Value input(size_t index) const { return node.input(index); }
   const Attributes& attributes() const { return node.attributes; }

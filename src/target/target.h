@@ -22,6 +22,7 @@ class Target {
   std::optional<int64_t> highest_rank;
   bool static_shapes = false;
   bool int32 = false;
+  bool narrows_int64 = false;  // takes int64 tensors, but computes them in 32 bits
   bool negative_indices = false;  // whether Gather and Scatter take them below opset 11 too
   DTypeSet dtypes = DTypeSet::all();
   DTypeSet boundary_dtypes;  // for graph inputs and outputs, and the casts beside them, only
@@ -35,7 +36,7 @@ class Target {
     Negative,      // negative indices
     NonFinite,     // NaN or infinity
     Empty,
-    Scalar,  // 0-d operands
+    Unrounded,  // runs float16 as float32, and may skip the rounding between two such ops
   };
 
   // A kernel is named by the dtype of its data: see `principal_dtype`.

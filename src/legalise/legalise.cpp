@@ -1,0 +1,120 @@
+#include "legalise/legalise.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "legalise/ranges.h"
+#include "legalise/search.h"
+#include "legalise/spelling.h"
+
+namespace opcast {
+namespace {
+
+void check_boundary_value(Value x, const std::string& what, const Target& target, Diagnostics& diagnostics) {
+  const auto refuse = [&](const std::string& limit, std::string advice) {
+    diagnostics.refuse({x->producer != nullptr ? x->producer->origin : nullptr, to_string(x.type()),
+                        cat("the target ", target.name, " ", limit, ", which ", what, " breaks"), std::move(advice)});
+  };
+  if (!(target.dtypes | target.boundary_dtypes).has(x.dtype())) {
+    refuse(cat("has no ", x.dtype(), ", a limit"), "give the model another dtype there");
+  } else if (target.highest_rank && x.rank() > *target.highest_rank) {
+    refuse(cat("takes at most ", *target.highest_rank, " axes"), "merge some axes in the model");
+  } else if (target.static_shapes && !is_static(x.shape())) {
+    refuse("takes static shapes only", "pin each dynamic axis to one size");
+  }
+}
+
+void note_narrowed_int64(const Graph& graph, const Target& target, Diagnostics& diagnostics) {
+  const auto may_not_fit = [](Value x) {
+    return x && x.dtype() == DType::I64 && !contains(dtype_range(DType::I32), value_range(x));
+  };
+  // An index that does not fit is out of bounds in any case, and a slice's end is clamped.
+  const auto computes_on = [&](const Node& node) {
+    return principal_dtype(node) == DType::I64 && can_overflow(node.op) && may_not_fit(node.output());
+  };
+  const Node* first = nullptr;
+  for_each_node(graph.body, [&](const Node& node) {
+    if (first == nullptr && !node.outputs.empty() && computes_on(node)) first = &node;
+  });
+  if (first == nullptr && std::none_of(graph.body.results.begin(), graph.body.results.end(), may_not_fit)) return;
+  diagnostics.note(NoteKind::Overflow,
+                   cat("the target ", target.name, " computes int64 in 32 bits, so larger values go wrong"),
+                   first != nullptr ? first->origin : nullptr);
+}
+
+// Some dtypes may only come in and go out, so a cast to one must be the last thing done.
+void check_boundary_dtypes_stay_outside(const Graph& graph, const Target& target, Diagnostics& diagnostics) {
+  for_each_node(graph.body, [&](const Node& node) {
+    if (node.op != Op::Cast || !target.boundary_dtypes.has(node.input(0).dtype())) return;
+    if (node.input(0)->producer == nullptr || is_foreign(*node.input(0)->producer)) return;
+    diagnostics.refuse({node.origin, to_string(node.input(0).type()),
+                        cat("the target ", target.name, " has ", node.input(0).dtype(), " only for inputs and outputs"),
+                        "compute in int32 or float32 there"});
+  });
+}
+
+void spell_region(Graph& graph, Region& region, int opset) {
+  std::vector<Node*> nodes;
+  nodes.reserve(region.nodes.size());
+  for (Node* node : region.nodes) {
+    if (node->op != Op::Constant && !is_foreign(*node)) {
+      OnnxNode spelled = spell(*node, opset);
+      node->op = spelled.op;
+      node->attributes = std::move(spelled.attributes);
+      node->inputs.clear();
+      for (const OnnxNode::Input& input : spelled.inputs) {
+        if (!input.literal) {
+          node->inputs.push_back(input.value);
+          continue;
+        }
+        Node* constant = nodes.emplace_back(graph.new_node(Op::Constant));
+        constant->attributes.set("value", *input.literal);
+        constant->outputs = {graph.new_value({input.dtype(), to_dims(input.literal->shape())}, constant)};
+        node->inputs.push_back(constant->output());
+      }
+    }
+    for (Region& nested : node->regions) spell_region(graph, nested, opset);
+    nodes.push_back(node);
+  }
+  region.nodes = std::move(nodes);
+}
+
+}  // namespace
+
+void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagnostics) {
+  const size_t earlier_refusals = diagnostics.refusals.size();
+  for (const Value input : graph.body.parameters) {
+    check_boundary_value(input, cat("the input '", input->name, "'"), target, diagnostics);
+  }
+  // Every node that uses such an input would only repeat the refusal.
+  if (diagnostics.refusals.size() > earlier_refusals) return;
+  if (target.narrows_int64 && !target.int32) note_narrowed_int64(graph, target, diagnostics);
+
+  const Legality legality(target, opset, diagnostics.strict);
+  Builder b(graph, diagnostics, Builder::SizeMode::Concrete);
+  RewriteSearch search(b, legality);
+  b.rewrite([&](Node& node) { return search.visit(node); });
+
+  if (diagnostics.refusals.size() > earlier_refusals) return;
+  for (size_t index = 0; index < graph.body.results.size(); ++index) {
+    const std::string name = index < graph.output_names.size() ? graph.output_names[index] : to_string(index);
+    check_boundary_value(graph.body.results[index], cat("the output '", name, "'"), target, diagnostics);
+  }
+  if (!target.boundary_dtypes.empty()) check_boundary_dtypes_stay_outside(graph, target, diagnostics);
+}
+
+void spell_for_opset(Graph& graph, const Target& /*target*/, int opset) {
+  spell_region(graph, graph.body, opset);
+  remove_dead_nodes(graph);
+}
+
+void verify_legal(const Graph& graph, const Target& target, int opset) {
+  for_each_node(graph.body, [&](const Node& node) {
+    if (is_foreign(node)) return;
+    if (const std::optional<Violation> violation = find_violation(OnnxNode(node), target, opset)) {
+      throw InternalError(cat("an illegal node was about to be written: ", violation->reason));
+    }
+  });
+}
+
+}  // namespace opcast

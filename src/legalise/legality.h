@@ -1,0 +1,45 @@
+// Decides whether a node of the IR can be written as it stands, and would give the right answer.
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "legalise/rewrites.h"
+#include "target/target.h"
+
+namespace opcast {
+
+struct Obstacle {
+  Cause cause;
+  std::string reason;
+  std::string advice;
+};
+
+class Legality {
+ public:
+  Legality(const Target& target, int opset, bool strict) : target_(target), opset_(opset), strict_(strict) {}
+
+  const Target& target() const { return target_; }
+  int opset() const { return opset_; }
+
+  std::optional<Obstacle> obstacle(const Node& node) const;
+  bool has(Op op, DType dtype) const;
+  // Whether the kernel, if there is one, is right on integers in `range`.
+  bool is_exact_on(Op op, DType dtype, Interval range) const;
+  bool can_cast(DType from, DType to) const;
+
+ private:
+  bool has_defect(Op op, DType dtype, Target::Defect defect) const;
+  std::optional<Obstacle> value_obstacle(const Node& node) const;
+
+  const Target& target_;
+  int opset_;
+  bool strict_;
+};
+
+// Whether the node is left for someone else to run.
+inline bool is_foreign(const Node& node) { return node.op == Op::Torch || node.op == Op::Custom; }
+
+bool is_reduction(Op op);
+
+}  // namespace opcast

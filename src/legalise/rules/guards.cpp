@@ -1,0 +1,124 @@
+// Keeps a kernel, and steers it clear of the values on which it goes wrong.
+#include <algorithm>
+#include <limits>
+
+#include "legalise/legality.h"
+#include "legalise/ranges.h"
+
+namespace opcast {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+constexpr double kNaN = std::numeric_limits<double>::quiet_NaN();
+
+Attributes guarded(const Rejected& at) {
+  Attributes attributes = at.attributes();
+  attributes.set(kGuarded, 1);
+  return attributes;
+}
+
+// The op of `at` on another first operand, which is known to hold no NaN.
+Values run_on(const Rejected& at, Value x) {
+  Values inputs = at.node.inputs;
+  inputs[0] = x;
+  return at.again(inputs, guarded(at));
+}
+
+Operand value_of_nothing(Op op, DType dtype) {
+  switch (op) {
+    case Op::ReduceProd: return 1;
+    case Op::ReduceMean: return is_float(dtype) ? Operand(kNaN) : Operand(0);
+    case Op::ReduceMax:
+    case Op::ReduceLogSumExp: return is_float(dtype) ? Operand(-kInfinity) : Operand(lowest_integer(dtype));
+    case Op::ReduceMin: return is_float(dtype) ? Operand(kInfinity) : Operand(highest_integer(dtype));
+    default: return 0;
+  }
+}
+
+Values known_when_empty(const Rejected& at) {
+  if (at.cause != Cause::Empty) return {};
+  const bool is_surely_empty = at.input(0) && at.input(0).numel() == Dim(0);
+  Values results;
+  for (const Value output : at.node.outputs) {
+    const Type& type = output.type();
+    if (is_static(type.shape) && output.numel() == Dim(0)) {
+      results.push_back(at.b.constant(Tensor::from_bytes(type.dtype, static_values(type.shape), {})));
+    } else if (is_surely_empty) {
+      results.push_back(full(at.b, type.shape, value_of_nothing(at.node.op, type.dtype), type.dtype));
+    } else {
+      return {};
+    }
+  }
+  return results;
+}
+
+Values count_indices_from_front(const Rejected& at) {
+  if (at.cause != Cause::Negative) return {};
+  const Value data = at.input(0), indices = at.input(1);
+  Value sizes;
+  if (at.node.op == Op::GatherND || at.node.op == Op::ScatterND) {
+    const auto first = data.shape().begin() + at.attributes().int_or("batch_dims", 0);
+    sizes = at.b.sizes(Dims(first, first + indices.dim(-1).value()));
+  } else {
+    sizes = at.b.size(data.dim(at.attributes().int_or("axis", 0)));
+  }
+  Values inputs = at.node.inputs;
+  inputs[1] = indices + cast(less(indices, 0), indices.dtype()) * cast(sizes, indices.dtype());
+  return at.again(inputs, guarded(at));
+}
+
+// The same window, run over a mask, says where a NaN was.
+Values keep_nan(const Rejected& at) {
+  if (at.cause != Cause::NonFinite) return {};
+  const Value x = at.input(0);
+  const bool is_min = at.node.op == Op::ReduceMin;
+  const Value nan = is_nan(x);
+  const Values marks = run_on(at, cast(nan, x.dtype()) * (is_min ? -1 : 1));
+  const Value saw_nan = is_min ? less(marks[0], 0) : greater(marks[0], 0);
+  Values results = run_on(at, where(nan, 0, x));
+  if (!is_reduction(at.node.op)) {
+    // Pooling starts from the lowest finite number, not from -infinity.
+    const Value above = run_on(at, cast(greater(x, -kInfinity), x.dtype()))[0];
+    results[0] = where(greater(above, 0), results[0], -kInfinity);
+    require(results.size() == 1, "the positions of NaN and infinite maxima cannot be guarded");
+  }
+  results[0] = where(saw_nan, kNaN, results[0]);
+  return results;
+}
+
+// PyTorch takes the first NaN for both the largest and the smallest.
+Values find_nan_first(const Rejected& at) {
+  if (at.cause != Cause::NonFinite) return {};
+  const Value x = at.input(0);
+  const Value nan = cast(is_nan(x), x.dtype());
+  const Value first_nan = emit(Op::ArgMax, {nan}, guarded(at));
+  const Value saw_nan = reduce_any(is_nan(x), {at.attributes().int_or("axis", 0)}, at.attributes().int_or("keepdims", 1) != 0);
+  return {where(saw_nan, first_nan, run_on(at, where(is_nan(x), 0, x))[0])};
+}
+
+// Kernels differ on how a mask broadcasts, and on a query that may see no key.
+Values guard_attention_mask(const Rejected& at) {
+  if (at.cause != Cause::NonFinite || !at.has(Op::Attention, at.type().dtype)) return {};
+  if (at.attributes().int_or("is_causal", 0) != 0) return {};
+  const Value mask = at.input(3);
+  Dims shape = broadcast_shapes(mask.shape(), {1, 1, 1, 1});
+  shape[2] = at.input(0).dim(2);
+  shape[3] = at.input(1).dim(2);
+  const Value whole = expand(mask, shape);
+  const Value visible = mask.dtype() == DType::Bool ? whole : logical_not(equal(whole, -kInfinity));
+  const Value result = at.again({at.input(0), at.input(1), at.input(2), whole}, guarded(at))[0];
+  return {where(reduce_any(visible, {3}, true), result, 0)};
+}
+
+}  // namespace
+
+void add_guards_rewrites(LegalRewrites& rewrites) {
+  rewrites.add_for_every_op(Tier::Respell, known_when_empty);
+  rewrites.add({Op::Gather, Op::GatherElements, Op::GatherND, Op::Scatter, Op::ScatterElements, Op::ScatterND},
+               Tier::Respell, count_indices_from_front);
+  rewrites.add({Op::ReduceMax, Op::ReduceMin, Op::MaxPool, Op::GlobalMaxPool}, Tier::Respell, keep_nan);
+  rewrites.add({Op::ArgMax, Op::ArgMin}, Tier::Respell, find_nan_first);
+  rewrites.add(Op::Attention, Tier::Respell, guard_attention_mask);
+}
+
+}  // namespace opcast
