@@ -47,7 +47,9 @@ def versions() -> list[Version]:
 
 def dtypes_of(type_strings: list[str], wrapper: str = "{}") -> list[str]:
     """Those of `type_strings` that are a tensor inside `wrapper`, by PyTorch's names."""
-    return [ours for name, ours in DTYPES.items() if wrapper.format(f"tensor({name})") in type_strings]
+    return [
+        ours for name, ours in DTYPES.items() if wrapper.format(f"tensor({name})") in type_strings
+    ]
 
 
 def principal_parameter(schema: defs.OpSchema) -> defs.OpSchema.FormalParameter:

@@ -80,7 +80,9 @@ def defects(runtime: Runtime, probes: list[Probe]) -> Iterator[list[str] | None]
     done = 0
     while done < len(probes):
         ours, theirs = multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.get_context("fork").Process(target=work, args=(runtime, probes[done:], theirs))
+        worker = multiprocessing.get_context("fork").Process(
+            target=work, args=(runtime, probes[done:], theirs)
+        )
         worker.start()
         theirs.close()
         try:

@@ -26,23 +26,16 @@ bool holds_tensors_only(const Node& node) {
          std::all_of(node.outputs.begin(), node.outputs.end(), is_tensor);
 }
 
-// Whether a parameter has the node's principal dtype by definition, and not by chance as an index may.
+// Whether a parameter has the node's principal dtype by definition, and not by chance as an index
+// may.
 bool carries_data(const Node& node, const OnnxSchema::Parameter* parameter) {
   const OnnxSchema* schema = ir_schema(node.op);
   if (schema == nullptr || node.op == Op::Pow || is_float(principal_dtype(node))) return true;
-  const bool by_result = node.op == Op::Where || node.op == Op::OneHot || node.op == Op::ConstantOfShape;
+  const bool by_result =
+      node.op == Op::Where || node.op == Op::OneHot || node.op == Op::ConstantOfShape;
   return parameter != nullptr &&
-         parameter->type_variable == (by_result ? schema->outputs : schema->inputs).at(0).type_variable;
-}
-
-Attributes with_dtype(Attributes attributes, DType from, DType to) {
-  for (const auto& [name, value] : Attributes(attributes)) {
-    if (value.kind() == Attribute::Kind::DType && value.as_dtype() == from) attributes.set(name, to);
-    if (value.kind() == Attribute::Kind::Tensor && value.as_tensor().dtype() == from) {
-      attributes.set(name, value.as_tensor().cast(to));
-    }
-  }
-  return attributes;
+         parameter->type_variable ==
+             (by_result ? schema->outputs : schema->inputs).at(0).type_variable;
 }
 
 // A float that is too large for an integer type does not wrap around, so it goes through int64.
@@ -60,6 +53,17 @@ bool takes_int32(const OnnxSchema* schema, const OnnxSchema::Parameter* paramete
 
 }  // namespace
 
+Attributes with_dtype(Attributes attributes, DType from, DType to) {
+  for (const auto& [name, value] : Attributes(attributes)) {
+    if (value.kind() == Attribute::Kind::DType && value.as_dtype() == from)
+      attributes.set(name, to);
+    if (value.kind() == Attribute::Kind::Tensor && value.as_tensor().dtype() == from) {
+      attributes.set(name, value.as_tensor().cast(to));
+    }
+  }
+  return attributes;
+}
+
 Value merge_casts(const Node& node, const Legality& legality) {
   const Node* first = node.op == Op::Cast ? node.input(0).produced_by(Op::Cast) : nullptr;
   if (first == nullptr) return {};
@@ -69,17 +73,20 @@ Value merge_casts(const Node& node, const Legality& legality) {
   // Two integer casts in a row keep the low bits that the narrower one keeps.
   const bool keeps_low_bits = is_integer(source.dtype()) && is_integer(middle) && is_integer(to) &&
                               byte_size(middle) >= byte_size(to);
-  if (legality.target().int32 && middle == DType::I64 && source.dtype() != DType::I32 && to == DType::I32) {
+  if (legality.target().int32 && middle == DType::I64 && source.dtype() != DType::I32 &&
+      to == DType::I32) {
     return cast(source, to);
   }
   if (!keeps_low_bits && !survives(source, middle)) return {};
   // Only an integer wraps around.
-  if (is_float(source.dtype()) && is_integer(middle) && is_integer(to) && !survives(source, to)) return {};
+  if (is_float(source.dtype()) && is_integer(middle) && is_integer(to) && !survives(source, to))
+    return {};
   if (source.dtype() == to) return source;
   return legality.can_cast(source.dtype(), to) ? cast(source, to) : Value();
 }
 
-Values on_dtype(Builder& b, const Node& node, DType dtype, const std::function<Value(Value)>& convert) {
+Values on_dtype(Builder& b, const Node& node, DType dtype,
+                const std::function<Value(Value)>& convert) {
   if (!holds_tensors_only(node) || node.op == Op::Cast) return {};
   const OnnxSchema* schema = ir_schema(node.op);
   const DType original = principal_dtype(node);
@@ -93,11 +100,13 @@ Values on_dtype(Builder& b, const Node& node, DType dtype, const std::function<V
   Types types;
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     Type& type = types.emplace_back(node.outputs[index].type());
-    if (type.dtype == original && carries_data(node, schema != nullptr ? schema->output(index) : nullptr)) {
+    if (type.dtype == original &&
+        carries_data(node, schema != nullptr ? schema->output(index) : nullptr)) {
       type.dtype = dtype;
     }
   }
-  Values results = b.emit_typed(node.op, std::move(inputs), with_dtype(node.attributes, original, dtype), std::move(types));
+  Values results = b.emit_typed(node.op, std::move(inputs),
+                                with_dtype(node.attributes, original, dtype), std::move(types));
   for (size_t index = 0; index < results.size(); ++index) {
     results[index] = cast_back(results[index], node.outputs[index].dtype(), node);
   }
@@ -105,7 +114,8 @@ Values on_dtype(Builder& b, const Node& node, DType dtype, const std::function<V
 }
 
 Value as_int32(Value x) {
-  if (const Tensor* constant = x.constant(); constant != nullptr && !contains(dtype_range(DType::I32), value_range(x))) {
+  if (const Tensor* constant = x.constant();
+      constant != nullptr && !contains(dtype_range(DType::I32), value_range(x))) {
     Ints values = constant->ints();
     for (int64_t& value : values) value = std::clamp<int64_t>(value, INT32_MIN, INT32_MAX);
     return x.builder().constant(Tensor::from_ints(DType::I32, constant->shape(), values));
@@ -115,7 +125,9 @@ Value as_int32(Value x) {
 }
 
 Values on_int32(Builder& b, const Node& node) {
-  if (!holds_tensors_only(node) || node.op == Op::Cast || node.op == Op::Constant || node.op == Op::Sizes) return {};
+  if (!holds_tensors_only(node) || node.op == Op::Cast || node.op == Op::Constant ||
+      node.op == Op::Sizes)
+    return {};
   const OnnxSchema* schema = ir_schema(node.op);
   const bool works_on_int64 = principal_dtype(node) == DType::I64;
   bool changed = works_on_int64;
@@ -123,7 +135,8 @@ Values on_int32(Builder& b, const Node& node) {
   for (size_t index = 0; index < inputs.size(); ++index) {
     if (!inputs[index] || inputs[index].dtype() != DType::I64) continue;
     const OnnxSchema::Parameter* parameter = schema != nullptr ? schema->input(index) : nullptr;
-    if (!takes_int32(schema, parameter) && !(works_on_int64 && carries_data(node, parameter))) continue;
+    if (!takes_int32(schema, parameter) && !(works_on_int64 && carries_data(node, parameter)))
+      continue;
     inputs[index] = as_int32(inputs[index]);
     changed = true;
   }
@@ -131,12 +144,16 @@ Values on_int32(Builder& b, const Node& node) {
   Types types;
   for (size_t index = 0; index < node.outputs.size(); ++index) {
     Type& type = types.emplace_back(node.outputs[index].type());
-    if (works_on_int64 && type.dtype == DType::I64 && carries_data(node, schema != nullptr ? schema->output(index) : nullptr)) {
+    if (works_on_int64 && type.dtype == DType::I64 &&
+        carries_data(node, schema != nullptr ? schema->output(index) : nullptr)) {
       type.dtype = DType::I32;
     }
   }
-  Values results = b.emit_typed(node.op, std::move(inputs), with_dtype(node.attributes, DType::I64, DType::I32), std::move(types));
-  for (size_t index = 0; index < results.size(); ++index) results[index] = cast(results[index], node.outputs[index].dtype());
+  Values results =
+      b.emit_typed(node.op, std::move(inputs), with_dtype(node.attributes, DType::I64, DType::I32),
+                   std::move(types));
+  for (size_t index = 0; index < results.size(); ++index)
+    results[index] = cast(results[index], node.outputs[index].dtype());
   return results;
 }
 

@@ -10,10 +10,12 @@
 namespace opcast {
 namespace {
 
-void check_boundary_value(Value x, const std::string& what, const Target& target, Diagnostics& diagnostics) {
+void check_boundary_value(Value x, const std::string& what, const Target& target,
+                          Diagnostics& diagnostics) {
   const auto refuse = [&](const std::string& limit, std::string advice) {
     diagnostics.refuse({x->producer != nullptr ? x->producer->origin : nullptr, to_string(x.type()),
-                        cat("the target ", target.name, " ", limit, ", which ", what, " breaks"), std::move(advice)});
+                        cat("the target ", target.name, " ", limit, ", which ", what, " breaks"),
+                        std::move(advice)});
   };
   if (!(target.dtypes | target.boundary_dtypes).has(x.dtype())) {
     refuse(cat("has no ", x.dtype(), ", a limit"), "give the model another dtype there");
@@ -30,25 +32,31 @@ void note_narrowed_int64(const Graph& graph, const Target& target, Diagnostics& 
   };
   // An index that does not fit is out of bounds in any case, and a slice's end is clamped.
   const auto computes_on = [&](const Node& node) {
-    return principal_dtype(node) == DType::I64 && can_overflow(node.op) && may_not_fit(node.output());
+    return principal_dtype(node) == DType::I64 && can_overflow(node.op) &&
+           may_not_fit(node.output());
   };
   const Node* first = nullptr;
   for_each_node(graph.body, [&](const Node& node) {
     if (first == nullptr && !node.outputs.empty() && computes_on(node)) first = &node;
   });
-  if (first == nullptr && std::none_of(graph.body.results.begin(), graph.body.results.end(), may_not_fit)) return;
-  diagnostics.note(NoteKind::Overflow,
-                   cat("the target ", target.name, " computes int64 in 32 bits, so larger values go wrong"),
-                   first != nullptr ? first->origin : nullptr);
+  if (first == nullptr &&
+      std::none_of(graph.body.results.begin(), graph.body.results.end(), may_not_fit))
+    return;
+  diagnostics.note(
+      NoteKind::Overflow,
+      cat("the target ", target.name, " computes int64 in 32 bits, so larger values go wrong"),
+      first != nullptr ? first->origin : nullptr);
 }
 
 // Some dtypes may only come in and go out, so a cast to one must be the last thing done.
-void check_boundary_dtypes_stay_outside(const Graph& graph, const Target& target, Diagnostics& diagnostics) {
+void check_boundary_dtypes_stay_outside(const Graph& graph, const Target& target,
+                                        Diagnostics& diagnostics) {
   for_each_node(graph.body, [&](const Node& node) {
     if (node.op != Op::Cast || !target.boundary_dtypes.has(node.input(0).dtype())) return;
     if (node.input(0)->producer == nullptr || is_foreign(*node.input(0)->producer)) return;
     diagnostics.refuse({node.origin, to_string(node.input(0).type()),
-                        cat("the target ", target.name, " has ", node.input(0).dtype(), " only for inputs and outputs"),
+                        cat("the target ", target.name, " has ", node.input(0).dtype(),
+                            " only for inputs and outputs"),
                         "compute in int32 or float32 there"});
   });
 }
@@ -69,7 +77,8 @@ void spell_region(Graph& graph, Region& region, int opset) {
         }
         Node* constant = nodes.emplace_back(graph.new_node(Op::Constant));
         constant->attributes.set("value", *input.literal);
-        constant->outputs = {graph.new_value({input.dtype(), to_dims(input.literal->shape())}, constant)};
+        constant->outputs = {
+            graph.new_value({input.dtype(), to_dims(input.literal->shape())}, constant)};
         node->inputs.push_back(constant->output());
       }
     }
@@ -97,10 +106,13 @@ void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagno
 
   if (diagnostics.refusals.size() > earlier_refusals) return;
   for (size_t index = 0; index < graph.body.results.size(); ++index) {
-    const std::string name = index < graph.output_names.size() ? graph.output_names[index] : to_string(index);
-    check_boundary_value(graph.body.results[index], cat("the output '", name, "'"), target, diagnostics);
+    const std::string name =
+        index < graph.output_names.size() ? graph.output_names[index] : to_string(index);
+    check_boundary_value(graph.body.results[index], cat("the output '", name, "'"), target,
+                         diagnostics);
   }
-  if (!target.boundary_dtypes.empty()) check_boundary_dtypes_stay_outside(graph, target, diagnostics);
+  if (!target.boundary_dtypes.empty())
+    check_boundary_dtypes_stay_outside(graph, target, diagnostics);
 }
 
 void spell_for_opset(Graph& graph, const Target& /*target*/, int opset) {

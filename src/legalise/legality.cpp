@@ -25,13 +25,20 @@ std::optional<Obstacle> difference_in_meaning(const Node& node) {
     case Op::Mod:
       if (is_float(dtype) == (node.attributes.int_or("fmod", 0) != 0)) break;
       return differs(Cause::Form, "is not exact with this sign convention");
-    case Op::Gemm: case Op::ReduceMean: case Op::ReduceL2: case Op::ReduceSumSquare: case Op::ReduceLogSumExp:
+    case Op::Gemm:
+    case Op::ReduceMean:
+    case Op::ReduceL2:
+    case Op::ReduceSumSquare:
+    case Op::ReduceLogSumExp:
       if (is_float(dtype)) break;
       return differs(Cause::Form, "goes through floating point");
     case Op::Attention:
-      if (node.input(3) && !node.attributes.has(kGuarded)) return differs(Cause::NonFinite, "leaves a fully masked row undefined");
+      if (node.input(3) && !node.attributes.has(kGuarded))
+        return differs(Cause::NonFinite, "leaves a fully masked row undefined");
       [[fallthrough]];
-    case Op::LayerNormalization: case Op::GroupNormalization: case Op::RMSNormalization:
+    case Op::LayerNormalization:
+    case Op::GroupNormalization:
+    case Op::RMSNormalization:
       if (dtype != DType::F64) break;
       return differs(Cause::Form, "computes in float32");
     case Op::ScatterElements:
@@ -39,7 +46,8 @@ std::optional<Obstacle> difference_in_meaning(const Node& node) {
       if (node.attributes.string_or("reduction", "none") == "none") break;
       if (!is_half(dtype) && dtype != DType::Bool) break;
       return differs(Cause::Dtype, "cannot reduce");
-    default: break;
+    default:
+      break;
   }
   return std::nullopt;
 }
@@ -72,7 +80,8 @@ bool Legality::has_defect(Op op, DType dtype, Defect defect) const {
 
 bool Legality::has(Op op, DType dtype) const {
   op = spelled_op(op, opset_);
-  return kernel_dtypes(op, target_, opset_).has(dtype) && !(strict_ && has_defect(op, dtype, Defect::Unrounded));
+  return kernel_dtypes(op, target_, opset_).has(dtype) &&
+         !(strict_ && has_defect(op, dtype, Defect::Unrounded));
 }
 
 bool Legality::can_cast(DType from, DType to) const {
@@ -92,25 +101,32 @@ bool Legality::is_exact_on(Op op, DType dtype, Interval range) const {
   const Interval limits = dtype_range(dtype);
   return within(Defect::Beyond32Bits, dtype_range(DType::I32)) &&
          within(Defect::Beyond53Bits, exact_integers(DType::F64)) &&
-         within(Defect::Overflow, byte_size(dtype) == 8 ? Interval{limits.low + 1, limits.high - 1} : limits);
+         within(Defect::Overflow,
+                byte_size(dtype) == 8 ? Interval{limits.low + 1, limits.high - 1} : limits);
 }
 
 std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
   const DType dtype = principal_dtype(node);
   const auto wrong = [&](Cause cause, const char* on) {
-    return Obstacle{cause, cat(node.op, " on the target ", target_.name, " is wrong on ", on, " (", dtype, ")")};
+    return Obstacle{cause, cat(node.op, " on the target ", target_.name, " is wrong on ", on, " (",
+                               dtype, ")")};
   };
-  if (!is_exact_on(node.op, dtype, Interval()) && !is_exact_on(node.op, dtype, working_range(node))) {
+  if (!is_exact_on(node.op, dtype, Interval()) &&
+      !is_exact_on(node.op, dtype, working_range(node))) {
     return wrong(Cause::Magnitude, "large integers");
   }
   if (is_indexed(node.op)) {
-    const bool unspecified = opset_ < 11 && (!target_.negative_indices || node.input(1).constant() != nullptr);
-    if ((unspecified || has_defect(node.op, dtype, Defect::Negative)) && value_range(node.input(1)).low < 0) {
+    const bool unspecified =
+        opset_ < 11 && (!target_.negative_indices || node.input(1).constant() != nullptr);
+    if ((unspecified || has_defect(node.op, dtype, Defect::Negative)) &&
+        value_range(node.input(1)).low < 0) {
       return wrong(Cause::Negative, "negative indices");
     }
   }
-  if (strict_ && has_defect(node.op, dtype, Defect::NonFinite)) return wrong(Cause::NonFinite, "NaN or infinity");
-  if (has_defect(node.op, dtype, Defect::Empty) && is_reduction(node.op) && may_be_zero(reduced_size(node))) {
+  if (strict_ && has_defect(node.op, dtype, Defect::NonFinite))
+    return wrong(Cause::NonFinite, "NaN or infinity");
+  if (has_defect(node.op, dtype, Defect::Empty) && is_reduction(node.op) &&
+      may_be_zero(reduced_size(node))) {
     return wrong(Cause::Empty, "an empty tensor");
   }
   return std::nullopt;
@@ -118,7 +134,8 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
 
 std::optional<Obstacle> Legality::obstacle(const Node& node) const {
   if (node.op == Op::Constant || is_foreign(node)) return std::nullopt;
-  if (works_on_nothing(node)) return Obstacle{Cause::Empty, cat(node.op, " is not defined on an empty tensor")};
+  if (works_on_nothing(node))
+    return Obstacle{Cause::Empty, cat(node.op, " is not defined on an empty tensor")};
   std::optional<Violation> violation;
   try {
     violation = find_violation(spell(node, opset_), target_, opset_);
@@ -126,13 +143,15 @@ std::optional<Obstacle> Legality::obstacle(const Node& node) const {
     return Obstacle{Cause::Form, declined.what(), declined.advice()};
   }
   if (violation && violation->kind != Violation::Kind::Dtype) {
-    return Obstacle{violation->kind == Violation::Kind::Missing ? Cause::Missing : Cause::Form, violation->reason};
+    return Obstacle{violation->kind == Violation::Kind::Missing ? Cause::Missing : Cause::Form,
+                    violation->reason};
   }
   if (std::optional<Obstacle> difference = difference_in_meaning(node)) return difference;
   if (violation) return Obstacle{Cause::Dtype, violation->reason};
   const DType dtype = principal_dtype(node);
   if (strict_ && has_defect(node.op, dtype, Defect::Unrounded)) {
-    return Obstacle{Cause::Dtype, cat(node.op, " on the target ", target_.name, " does not round to ", dtype)};
+    return Obstacle{Cause::Dtype,
+                    cat(node.op, " on the target ", target_.name, " does not round to ", dtype)};
   }
   return node.attributes.has(kGuarded) ? std::nullopt : value_obstacle(node);
 }

@@ -17,7 +17,8 @@ struct Obstacle {
 
 class Legality {
  public:
-  Legality(const Target& target, int opset, bool strict) : target_(target), opset_(opset), strict_(strict) {}
+  Legality(const Target& target, int opset, bool strict)
+      : target_(target), opset_(opset), strict_(strict) {}
 
   const Target& target() const { return target_; }
   int opset() const { return opset_; }

@@ -20,7 +20,8 @@ Interval symmetric(int64_t bound) { return hull({bound, bound}, negated({0, boun
 
 Interval size_range(const Dim& size) {
   const Interval range = size.range();
-  return {std::clamp<int64_t>(range.low, 0, kAnySize.high), std::clamp<int64_t>(range.high, 0, kAnySize.high)};
+  return {std::clamp<int64_t>(range.low, 0, kAnySize.high),
+          std::clamp<int64_t>(range.high, 0, kAnySize.high)};
 }
 
 // Arithmetic on sizes stays a size, unless it takes in a large constant or a number from the data.
@@ -31,9 +32,10 @@ Interval contents_range(const Dim& element) {
     if (symbol.range().low < 0) return range;
   }
   const Interval int32 = dtype_range(DType::I32);
-  const bool has_large_constant = (range.low != Interval::kMin && !contains(int32, {range.low, range.low})) ||
-                                  (range.high != Interval::kMax && !contains(int32, {range.high, range.high}) &&
-                                   !contains(int32, substitute(element, [](const Dim&) { return Dim(1); }).range()));
+  const bool has_large_constant =
+      (range.low != Interval::kMin && !contains(int32, {range.low, range.low})) ||
+      (range.high != Interval::kMax && !contains(int32, {range.high, range.high}) &&
+       !contains(int32, substitute(element, [](const Dim&) { return Dim(1); }).range()));
   if (has_large_constant) return range;
   return {std::max(range.low, int32.low), std::min(range.high, int32.high)};
 }
@@ -56,7 +58,8 @@ Interval constant_range(const Tensor& tensor) {
 Interval power(Interval base, int64_t highest_exponent) {
   const Interval factor = {0, std::max<int64_t>(magnitude(base), 1)};
   Interval range = {0, 1};
-  for (int64_t step = 0; step < std::min<int64_t>(highest_exponent, 64); ++step) range = range * factor;
+  for (int64_t step = 0; step < std::min<int64_t>(highest_exponent, 64); ++step)
+    range = range * factor;
   return base.low >= 0 ? range : symmetric(range.high);
 }
 
@@ -87,9 +90,12 @@ Interval walk(Value x, int depth, int& budget) {
   const Interval limits = dtype_range(x.dtype());
   const Node* node = x->producer;
   if (x.dtype() == DType::Bool || !is_integer(x.dtype()) || node == nullptr) return limits;
-  if (!node->inputs.empty() && x.contents() == nullptr && (depth == 0 || --budget < 0)) return limits;
-  const size_t index = static_cast<size_t>(std::find(node->outputs.begin(), node->outputs.end(), x) - node->outputs.begin());
-  const Interval range = unwrapped_range(*node, index, [&](Value operand) { return walk(operand, depth - 1, budget); });
+  if (!node->inputs.empty() && x.contents() == nullptr && (depth == 0 || --budget < 0))
+    return limits;
+  const size_t index = static_cast<size_t>(
+      std::find(node->outputs.begin(), node->outputs.end(), x) - node->outputs.begin());
+  const Interval range = unwrapped_range(
+      *node, index, [&](Value operand) { return walk(operand, depth - 1, budget); });
   // A bound that is unknown may have wrapped around to the other end.
   const bool may_wrap = x.contents() == nullptr && can_overflow(node->op) &&
                         (range.low == Interval::kMin || range.high == Interval::kMax);
@@ -105,16 +111,34 @@ Interval dtype_range(DType dtype) {
 
 bool can_overflow(Op op) {
   switch (op) {
-    case Op::Add: case Op::Sub: case Op::Mul: case Op::Neg: case Op::Abs: case Op::Pow:
-    case Op::ShiftLeft: case Op::BitShift: case Op::CumSum: case Op::MatMul: case Op::Gemm: case Op::Einsum:
-    case Op::ReduceSum: case Op::ReduceProd: case Op::ReduceL1: case Op::ReduceSumSquare:
-    case Op::Conv: case Op::ConvTranspose: case Op::ScatterElements: case Op::ScatterND:
+    case Op::Add:
+    case Op::Sub:
+    case Op::Mul:
+    case Op::Neg:
+    case Op::Abs:
+    case Op::Pow:
+    case Op::ShiftLeft:
+    case Op::BitShift:
+    case Op::CumSum:
+    case Op::MatMul:
+    case Op::Gemm:
+    case Op::Einsum:
+    case Op::ReduceSum:
+    case Op::ReduceProd:
+    case Op::ReduceL1:
+    case Op::ReduceSumSquare:
+    case Op::Conv:
+    case Op::ConvTranspose:
+    case Op::ScatterElements:
+    case Op::ScatterND:
       return true;
-    default: return false;
+    default:
+      return false;
   }
 }
 
-Interval unwrapped_range(const Node& node, size_t index, const std::function<Interval(Value)>& range_of) {
+Interval unwrapped_range(const Node& node, size_t index,
+                         const std::function<Interval(Value)>& range_of) {
   const Value result = node.outputs.at(index);
   if (result.dtype() == DType::Bool) return {0, 1};
   if (!is_integer(result.dtype()) || result.dtype() == DType::U64) return kUnbounded;
@@ -129,50 +153,102 @@ Interval unwrapped_range(const Node& node, size_t index, const std::function<Int
     return node.input(0).dim(node.attributes.int_or("axis", otherwise));
   };
   switch (node.op) {
-    case Op::Identity: case Op::Cast: case Op::Reshape: case Op::Flatten: case Op::Squeeze:
-    case Op::Unsqueeze: case Op::Transpose: case Op::Expand: case Op::Tile: case Op::Split:
-    case Op::Slice: case Op::Gather: case Op::GatherElements: case Op::GatherND: case Op::Compress:
-    case Op::DepthToSpace: case Op::SpaceToDepth: case Op::ReverseSequence: case Op::ReduceMax:
-    case Op::ReduceMin: case Op::ReduceMean: case Op::Floor: case Op::Ceil: case Op::Round:
+    case Op::Identity:
+    case Op::Cast:
+    case Op::Reshape:
+    case Op::Flatten:
+    case Op::Squeeze:
+    case Op::Unsqueeze:
+    case Op::Transpose:
+    case Op::Expand:
+    case Op::Tile:
+    case Op::Split:
+    case Op::Slice:
+    case Op::Gather:
+    case Op::GatherElements:
+    case Op::GatherND:
+    case Op::Compress:
+    case Op::DepthToSpace:
+    case Op::SpaceToDepth:
+    case Op::ReverseSequence:
+    case Op::ReduceMax:
+    case Op::ReduceMin:
+    case Op::ReduceMean:
+    case Op::Floor:
+    case Op::Ceil:
+    case Op::Round:
       return node.input(0).dtype() == DType::U64 ? kUnbounded : in(0);
     case Op::Concat: {
       Interval range = in(0);
       for (size_t part = 1; part < node.inputs.size(); ++part) range = hull(range, in(part));
       return range;
     }
-    case Op::Where: return hull(in(1), in(2));
-    case Op::Trilu: case Op::ShiftRight: return hull(in(0), {0, 0});
-    case Op::Pad: return hull(in(0), node.input(2) ? in(2) : Interval{0, 0});
-    case Op::Scatter: case Op::ScatterElements: case Op::ScatterND: return scatter_range(node, in(0), in(2));
-    case Op::OneHot: return in(2);
-    case Op::ConstantOfShape: return constant_range(node.attributes.at("value").as_tensor());
-    case Op::Range: return hull(in(0), in(1));
+    case Op::Where:
+      return hull(in(1), in(2));
+    case Op::Trilu:
+    case Op::ShiftRight:
+      return hull(in(0), {0, 0});
+    case Op::Pad:
+      return hull(in(0), node.input(2) ? in(2) : Interval{0, 0});
+    case Op::Scatter:
+    case Op::ScatterElements:
+    case Op::ScatterND:
+      return scatter_range(node, in(0), in(2));
+    case Op::OneHot:
+      return in(2);
+    case Op::ConstantOfShape:
+      return constant_range(node.attributes.at("value").as_tensor());
+    case Op::Range:
+      return hull(in(0), in(1));
 
-    case Op::Shape: return kAnySize;
-    case Op::NonZero: return positions(node.input(0).numel());
-    case Op::ArgMax: case Op::ArgMin: return positions(axis_size(0));
-    case Op::TopK: return index == 0 ? in(0) : positions(axis_size(-1));
-    case Op::MaxPool: return index == 0 ? in(0) : positions(node.input(0).numel());
-    case Op::Unique: return index == 0 ? in(0) : kAnySize;
-    case Op::NonMaxSuppression: case Op::SequenceLength: case Op::Multinomial: return kAnySize;
+    case Op::Shape:
+      return kAnySize;
+    case Op::NonZero:
+      return positions(node.input(0).numel());
+    case Op::ArgMax:
+    case Op::ArgMin:
+      return positions(axis_size(0));
+    case Op::TopK:
+      return index == 0 ? in(0) : positions(axis_size(-1));
+    case Op::MaxPool:
+      return index == 0 ? in(0) : positions(node.input(0).numel());
+    case Op::Unique:
+      return index == 0 ? in(0) : kAnySize;
+    case Op::NonMaxSuppression:
+    case Op::SequenceLength:
+    case Op::Multinomial:
+      return kAnySize;
 
-    case Op::Add: return in(0) + in(1);
-    case Op::Sub: return in(0) + negated(in(1));
-    case Op::Mul: return in(0) * in(1);
-    case Op::Neg: return negated(in(0));
-    case Op::Abs: return {0, magnitude(in(0))};
-    case Op::Sign: return {-1, 1};
-    case Op::Relu: return {0, std::max<int64_t>(in(0).high, 0)};
-    case Op::Div: case Op::FloorDiv: return quotient_range(in(0), in(1));
+    case Op::Add:
+      return in(0) + in(1);
+    case Op::Sub:
+      return in(0) + negated(in(1));
+    case Op::Mul:
+      return in(0) * in(1);
+    case Op::Neg:
+      return negated(in(0));
+    case Op::Abs:
+      return {0, magnitude(in(0))};
+    case Op::Sign:
+      return {-1, 1};
+    case Op::Relu:
+      return {0, std::max<int64_t>(in(0).high, 0)};
+    case Op::Div:
+    case Op::FloorDiv:
+      return quotient_range(in(0), in(1));
     case Op::Mod: {
       const Interval divisor = in(1);
       const Interval bounds = symmetric(std::max<int64_t>(magnitude(divisor) - 1, 0));
       const Interval signer = node.attributes.int_or("fmod", 0) != 0 ? in(0) : divisor;
       return {signer.low >= 0 ? 0 : bounds.low, bounds.high};
     }
-    case Op::Pow: return power(in(0), in(1).high);
-    case Op::ShiftLeft: return in(0) * power({2, 2}, in(1).high);
-    case Op::Min: case Op::Max: case Op::Clip: {
+    case Op::Pow:
+      return power(in(0), in(1).high);
+    case Op::ShiftLeft:
+      return in(0) * power({2, 2}, in(1).high);
+    case Op::Min:
+    case Op::Max:
+    case Op::Clip: {
       Interval range = in(0);
       if (node.op != Op::Min && node.input(1)) {
         const Interval floor = in(1);
@@ -188,17 +264,27 @@ Interval unwrapped_range(const Node& node, size_t index, const std::function<Int
     case Op::BitwiseAnd: {
       const Interval a = in(0), b = in(1);
       if (a.low < 0 && b.low < 0) return bit_range(hull(a, b));
-      return {0, std::min(a.low >= 0 ? a.high : Interval::kMax, b.low >= 0 ? b.high : Interval::kMax)};
+      return {0,
+              std::min(a.low >= 0 ? a.high : Interval::kMax, b.low >= 0 ? b.high : Interval::kMax)};
     }
-    case Op::BitwiseOr: case Op::BitwiseXor: return bit_range(hull(in(0), in(1)));
-    case Op::BitwiseNot: return negated(in(0)) + Interval{-1, -1};
+    case Op::BitwiseOr:
+    case Op::BitwiseXor:
+      return bit_range(hull(in(0), in(1)));
+    case Op::BitwiseNot:
+      return negated(in(0)) + Interval{-1, -1};
 
-    case Op::ReduceSum: return in(0) * reduced_count(node);
-    case Op::CumSum: return in(0) * hull({0, 0}, reduced_count(node));
-    case Op::ReduceL1: return Interval{0, magnitude(in(0))} * reduced_count(node);
-    case Op::ReduceProd: return power(in(0), reduced_count(node).high);
-    case Op::MatMul: return in(0) * in(1) * size_range(node.input(0).dim(-1));
-    default: return kUnbounded;
+    case Op::ReduceSum:
+      return in(0) * reduced_count(node);
+    case Op::CumSum:
+      return in(0) * hull({0, 0}, reduced_count(node));
+    case Op::ReduceL1:
+      return Interval{0, magnitude(in(0))} * reduced_count(node);
+    case Op::ReduceProd:
+      return power(in(0), reduced_count(node).high);
+    case Op::MatMul:
+      return in(0) * in(1) * size_range(node.input(0).dim(-1));
+    default:
+      return kUnbounded;
   }
 }
 
@@ -222,11 +308,16 @@ Interval working_range(const Node& node) {
 
 Interval exact_integers(DType dtype) {
   switch (dtype) {
-    case DType::F16: return symmetric(int64_t{1} << 11);
-    case DType::BF16: return symmetric(int64_t{1} << 8);
-    case DType::F32: return symmetric(int64_t{1} << 24);
-    case DType::F64: return symmetric(int64_t{1} << 53);
-    default: return is_integer_or_bool(dtype) ? dtype_range(dtype) : Interval{0, 1};
+    case DType::F16:
+      return symmetric(int64_t{1} << 11);
+    case DType::BF16:
+      return symmetric(int64_t{1} << 8);
+    case DType::F32:
+      return symmetric(int64_t{1} << 24);
+    case DType::F64:
+      return symmetric(int64_t{1} << 53);
+    default:
+      return is_integer_or_bool(dtype) ? dtype_range(dtype) : Interval{0, 1};
   }
 }
 

@@ -29,7 +29,8 @@ bool can_overflow(Op op);
 Interval exact_integers(DType dtype);
 // How many elements a reduction or a CumSum runs over.
 Dim reduced_size(const Node& node);
-// Whether the size is 0, or comes from the data and could be. A dynamic axis is taken to be at least 1.
+// Whether the size is 0, or comes from the data and could be. A dynamic axis is taken to be at
+// least 1.
 bool may_be_zero(const Dim& size);
 
 }  // namespace opcast

@@ -20,7 +20,8 @@ Values Rejected::again(Values inputs, Attributes attributes) const {
 
 void LegalRewrites::add(Op op, Tier tier, LegalRewrite rewrite) {
   std::vector<Entry>& entries = entries_[static_cast<size_t>(op)];
-  const auto later = std::find_if(entries.begin(), entries.end(), [&](const Entry& entry) { return entry.tier > tier; });
+  const auto later = std::find_if(entries.begin(), entries.end(),
+                                  [&](const Entry& entry) { return entry.tier > tier; });
   entries.insert(later, {tier, rewrite});
 }
 

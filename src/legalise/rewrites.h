@@ -16,8 +16,8 @@ class Legality;
 
 // Why a node was rejected.
 enum class Cause : uint8_t {
-  Missing,    // no such op
-  Form,       // its attributes, ranks or computed operands
+  Missing,  // no such op
+  Form,     // its attributes, ranks or computed operands
   Dtype,
   Magnitude,  // the kernel is wrong on integers as large as these may be
   Negative,   // on negative indices

@@ -66,7 +66,8 @@ std::optional<Values> RewriteSearch::visit(Node& node) {
 bool RewriteSearch::is_under_way(const Attempt& attempt) {
   for (size_t depth = 0; depth < under_way_.size(); ++depth) {
     const Attempt& other = under_way_[depth];
-    if (other.rewrite != attempt.rewrite || other.op != attempt.op || other.dtype != attempt.dtype) continue;
+    if (other.rewrite != attempt.rewrite || other.op != attempt.op || other.dtype != attempt.dtype)
+      continue;
     outermost_cycle_ = std::min(outermost_cycle_, depth);
     return true;
   }
@@ -110,7 +111,8 @@ std::optional<Values> RewriteSearch::replace(const Node& node, Obstacle& obstacl
     const std::string_view chain = first_failure->what();
     constexpr std::string_view kLink = "; rewriting it fails because ";
     const size_t link = chain.find(kLink);
-    const std::string_view last = link == std::string_view::npos ? chain : chain.substr(link + kLink.size());
+    const std::string_view last =
+        link == std::string_view::npos ? chain : chain.substr(link + kLink.size());
     if (last != obstacle.reason) obstacle.reason += cat(kLink, last);
   }
   if (!found && outermost_cycle_ >= depth && (attempts_left_ > 0 || depth == 0)) {

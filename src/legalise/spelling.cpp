@@ -41,12 +41,18 @@ class Speller {
  private:
   void spell_movement() {
     switch (node_.op) {
-      case Op::Squeeze: return spell_axes(1, rank(), true);
-      case Op::Unsqueeze: return spell_axes(1, node_.output().rank(), true);
-      case Op::Reshape: return spell_reshape();
-      case Op::Split: return spell_split();
-      case Op::Slice: return spell_slice();
-      case Op::Pad: return spell_pad();
+      case Op::Squeeze:
+        return spell_axes(1, rank(), true);
+      case Op::Unsqueeze:
+        return spell_axes(1, node_.output().rank(), true);
+      case Op::Reshape:
+        return spell_reshape();
+      case Op::Split:
+        return spell_split();
+      case Op::Slice:
+        return spell_slice();
+      case Op::Pad:
+        return spell_pad();
       case Op::Shape:
         if (opset_ < 15 && attributes().int_or("end", rank()) >= rank()) attributes().erase("end");
         return;
@@ -56,22 +62,32 @@ class Speller {
         if (reduction == "max" || reduction == "min") needs_opset(18, cat("reduce by ", reduction));
         return;
       }
-      default: return;
+      default:
+        return;
     }
   }
 
   void spell_arithmetic() {
     switch (node_.op) {
-      case Op::ReduceSum: case Op::ReduceMean: case Op::ReduceProd: case Op::ReduceMax: case Op::ReduceMin:
-      case Op::ReduceL1: case Op::ReduceL2: case Op::ReduceLogSumExp: case Op::ReduceSumSquare:
+      case Op::ReduceSum:
+      case Op::ReduceMean:
+      case Op::ReduceProd:
+      case Op::ReduceMax:
+      case Op::ReduceMin:
+      case Op::ReduceL1:
+      case Op::ReduceL2:
+      case Op::ReduceLogSumExp:
+      case Op::ReduceSumSquare:
         return spell_axes(1, rank(), true);
-      case Op::Clip: return spell_clip();
+      case Op::Clip:
+        return spell_clip();
       case Op::Min:
       case Op::Max:
         if (node_.input(0).shape() != node_.input(1).shape()) needs_opset(8, "broadcast");
         return;
       case Op::Softmax:
-      case Op::LogSoftmax: return spell_softmax();
+      case Op::LogSoftmax:
+        return spell_softmax();
       case Op::TopK:
         if (opset_ < 11) attributes().erase("sorted");
         if (opset_ < 10) attributes().set("k", take_constant(1, "k", 10).ints().at(0));
@@ -81,24 +97,32 @@ class Speller {
         return;
       case Op::DFT:
         if (opset_ >= 20) return;
-        attributes().set("axis", wrap_axis(node_.input(2) ? take_constant(2, "axis", 20).ints().at(0) : -2, rank()));
+        attributes().set(
+            "axis",
+            wrap_axis(node_.input(2) ? take_constant(2, "axis", 20).ints().at(0) : -2, rank()));
         return;
-      default: return;
+      default:
+        return;
     }
   }
 
   void spell_layers() {
     switch (node_.op) {
-      case Op::MaxPool: case Op::AveragePool: case Op::LpPool:
-        if (schema_.attribute("dilations") == nullptr && all_ones(attributes().ints_or("dilations", {}))) {
+      case Op::MaxPool:
+      case Op::AveragePool:
+      case Op::LpPool:
+        if (schema_.attribute("dilations") == nullptr &&
+            all_ones(attributes().ints_or("dilations", {}))) {
           attributes().erase("dilations");
         }
         return;
-      case Op::Resize: return spell_resize();
+      case Op::Resize:
+        return spell_resize();
       case Op::Upsample:
         if (opset_ < 9) attributes().set("scales", take_constant(1, "scales", 9).floats());
         return;
-      case Op::GridSample: return spell_grid_sample();
+      case Op::GridSample:
+        return spell_grid_sample();
       case Op::RoiAlign:
         if (opset_ >= 16) return;
         if (attributes().string_or("coordinate_transformation_mode", "") != "output_half_pixel") {
@@ -111,14 +135,17 @@ class Speller {
         if (opset_ < 13) attributes().erase("axis");
         return;
       case Op::Dropout:
-        if (opset_ < 12 && node_.input(1)) attributes().set("ratio", take_constant(1, "ratio", 12).floats().at(0));
+        if (opset_ < 12 && node_.input(1))
+          attributes().set("ratio", take_constant(1, "ratio", 12).floats().at(0));
         return;
-      default: return;
+      default:
+        return;
     }
   }
 
   void check_control_flow() const {
-    if (node_.op == Op::Loop && node_.inputs.size() < 3) needs_opset(11, "run without a carried value");
+    if (node_.op == Op::Loop && node_.inputs.size() < 3)
+      needs_opset(11, "run without a carried value");
     if (node_.op != Op::If) return;
     for (size_t index = 0; index < node_.outputs.size(); ++index) {
       const Dims& first = node_.regions.at(0).results.at(index).shape();
@@ -165,7 +192,8 @@ class Speller {
       attributes().set("num_outputs", node_.outputs.size());
     } else if (attributes().has("num_outputs")) {
       const int64_t axis = attributes().int_or("axis", 0);
-      if (node_.output().dim(axis) != node_.outputs.back().dim(axis)) needs_opset(18, "leave a shorter last part");
+      if (node_.output().dim(axis) != node_.outputs.back().dim(axis))
+        needs_opset(18, "leave a shorter last part");
       attributes().erase("num_outputs");
     }
   }
@@ -181,7 +209,8 @@ class Speller {
     attributes().set("starts", take_constant(1, "start", 10).ints());
     attributes().set("ends", take_constant(2, "end", 10).ints());
     spell_axes(3, rank(), false);
-    if (node_.input(4) && !all_ones(take_constant(4, "step", 10).ints())) needs_opset(10, "take a step");
+    if (node_.input(4) && !all_ones(take_constant(4, "step", 10).ints()))
+      needs_opset(10, "take a step");
   }
 
   void spell_pad() {
@@ -207,7 +236,8 @@ class Speller {
     for (const size_t index : {1, 2}) {
       const double unbounded = index == 1 ? -kInfinity : kInfinity;
       if (opset_ < 11) {
-        attributes().set(index == 1 ? "min" : "max", node_.input(index) ? take_float32(index, "bound", 11) : unbounded);
+        attributes().set(index == 1 ? "min" : "max",
+                         node_.input(index) ? take_float32(index, "bound", 11) : unbounded);
       } else if (!node_.input(index) && is_float(dtype())) {
         set_literal(index, Tensor::from_floats(dtype(), {}, {unbounded}));
       }
@@ -230,7 +260,8 @@ class Speller {
       needs_opset(19, "map coordinates symmetrically");
     }
     for (const size_t index : {1, 2}) {
-      if (opset_ < 13 && !node_.input(index)) set_literal(index, Tensor::from_floats(DType::F32, {0}, {}));
+      if (opset_ < 13 && !node_.input(index))
+        set_literal(index, Tensor::from_floats(DType::F32, {0}, {}));
     }
   }
 
@@ -248,7 +279,8 @@ class Speller {
       if (schema_.attribute(name) != nullptr) continue;
       const OnnxSchema::AttributeRule* rule = ir_schema(node_.op)->attribute(name);
       if (rule == nullptr) continue;
-      if ((value.kind() == Attribute::Kind::Int && to_string(value.as_int()) == rule->default_text) ||
+      if ((value.kind() == Attribute::Kind::Int &&
+           to_string(value.as_int()) == rule->default_text) ||
           (value.kind() == Attribute::Kind::String && value.as_string() == rule->default_text)) {
         attributes().erase(name);
       }
@@ -274,8 +306,9 @@ class Speller {
 
   double take_float32(size_t index, const char* what, int computed_from) {
     const double value = take_constant(index, what, computed_from).floats().at(0);
-    const bool fits = !std::isfinite(value) || (std::abs(value) <= highest_float(DType::F32) &&
-                                                static_cast<double>(static_cast<float>(value)) == value);
+    const bool fits =
+        !std::isfinite(value) || (std::abs(value) <= highest_float(DType::F32) &&
+                                  static_cast<double>(static_cast<float>(value)) == value);
     if (!fits) needs_opset(computed_from, cat("take a ", what, " that float32 cannot hold"));
     return value;
   }

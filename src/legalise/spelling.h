@@ -10,6 +10,8 @@ namespace opcast {
 OnnxNode spell(const Node& node, int opset);
 
 // The op that `opset` writes in place of `op`.
-inline Op spelled_op(Op op, int opset) { return op == Op::Upsample && opset == 10 ? Op::Resize : op; }
+inline Op spelled_op(Op op, int opset) {
+  return op == Op::Upsample && opset == 10 ? Op::Resize : op;
+}
 
 }  // namespace opcast

@@ -54,15 +54,21 @@ Strings attribute_texts(const OnnxNode& node, const OnnxSchema& schema, const st
   }
   Strings texts;
   switch (value->kind()) {
-    case Attribute::Kind::Int: return {to_string(value->as_int())};
-    case Attribute::Kind::Float: return {to_string(value->as_float())};
-    case Attribute::Kind::DType: return {to_string(value->as_dtype())};
-    case Attribute::Kind::String: return {value->as_string()};
-    case Attribute::Kind::Strings: return value->as_strings();
+    case Attribute::Kind::Int:
+      return {to_string(value->as_int())};
+    case Attribute::Kind::Float:
+      return {to_string(value->as_float())};
+    case Attribute::Kind::DType:
+      return {to_string(value->as_dtype())};
+    case Attribute::Kind::String:
+      return {value->as_string()};
+    case Attribute::Kind::Strings:
+      return value->as_strings();
     case Attribute::Kind::Ints:
       for (const int64_t element : value->as_ints()) texts.push_back(to_string(element));
       return texts;
-    default: return texts;
+    default:
+      return texts;
   }
 }
 
@@ -169,11 +175,13 @@ Reason dtypes_against_target(const OnnxNode& node, const Target& target, int ops
     if (crosses_boundary(from, to) || crosses_boundary(to, from)) return std::nullopt;
     return cat("does not convert ", from, " to ", to);
   }
-  const DType dtype = is_named_by_result(node.op) ? node.outputs.at(0).dtype() : node.inputs.at(0).dtype();
+  const DType dtype =
+      is_named_by_result(node.op) ? node.outputs.at(0).dtype() : node.inputs.at(0).dtype();
   if (!kernels.has(dtype)) return cat("does not run on ", dtype);
   for (size_t index = 0; target.int32 && index < node.inputs.size(); ++index) {
     const OnnxSchema::Parameter& parameter = *find_onnx_schema(node.op, opset)->input(index);
-    if (node.inputs[index] && node.inputs[index].dtype() == DType::I64 && parameter.dtypes[0].has(DType::I32)) {
+    if (node.inputs[index] && node.inputs[index].dtype() == DType::I64 &&
+        parameter.dtypes[0].has(DType::I32)) {
       return cat("takes int32 for '", parameter.name, "'");
     }
   }
@@ -187,7 +195,8 @@ const Tensor* OnnxNode::Input::constant() const {
   return value ? value.constant() : nullptr;
 }
 
-OnnxNode::OnnxNode(const Node& node) : op(node.op), outputs(node.outputs), attributes(node.attributes) {
+OnnxNode::OnnxNode(const Node& node)
+    : op(node.op), outputs(node.outputs), attributes(node.attributes) {
   inputs.reserve(node.inputs.size());
   for (const Value input : node.inputs) inputs.push_back({input});
 }
@@ -236,11 +245,13 @@ std::optional<Violation> find_violation(const OnnxNode& node, const Target& targ
                                   first ? cat(" (it arrives in opset ", *first, ")") : "")};
   }
   if (kernel_dtypes(node.op, target, opset).empty()) {
-    return Violation{Missing, cat("the target ", target.name, " has no ", node.op, " at opset ", opset)};
+    return Violation{Missing,
+                     cat("the target ", target.name, " has no ", node.op, " at opset ", opset)};
   }
   if (Reason reason = form_against_schema(node, *schema)) return in_opset(Form, *reason);
   if (const Target::OpLimits* limits = find_limits(node.op, target)) {
-    if (Reason reason = form_against_limits(node, *schema, *limits)) return on_target(Form, *reason);
+    if (Reason reason = form_against_limits(node, *schema, *limits))
+      return on_target(Form, *reason);
   }
   if (Reason reason = shapes_against_target(node, target)) return on_target(Form, *reason);
   if (Reason reason = dtypes_against_schema(node, *schema)) return in_opset(Dtype, *reason);

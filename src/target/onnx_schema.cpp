@@ -75,8 +75,8 @@ class Specification {
       if (words[0] == "unwritten") unwritten = split_text(words.at(1), ',');
       if (words[0] != "op") continue;
       if (const std::optional<Op> op = op_from_name(words.at(1))) {
-        Version& version =
-            storage_.emplace_back(table_number(words.at(2)), table_number(words.at(3)), line.substr(details));
+        Version& version = storage_.emplace_back(table_number(words.at(2)),
+                                                 table_number(words.at(3)), line.substr(details));
         versions.at(static_cast<size_t>(*op)).push_back(&version);
       }
     }

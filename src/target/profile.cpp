@@ -53,8 +53,8 @@ class ProfileReader {
   Target read(const toml::table& file) {
     check_version(file);
     check_keys(file, {"version", "name", "description", "extends", "lowest_opset", "highest_opset",
-                      "highest_ir_version", "highest_rank", "static_shapes", "control_flow", "int32",
-                      "narrows_int64", "negative_indices", "exclude_ops", "exclude_dtypes",
+                      "highest_ir_version", "highest_rank", "static_shapes", "control_flow",
+                      "int32", "narrows_int64", "negative_indices", "exclude_ops", "exclude_dtypes",
                       "boundary_dtypes", "only_ops", "ops"});
     read_settings(file);
     read_ops(file);
@@ -73,13 +73,15 @@ class ProfileReader {
   }
 
   [[noreturn]] void fail(const toml::source_region& where, const std::string& message) const {
-    throw FormatError(printable(cat(source_, ":", std::max<int64_t>(where.begin.line, 1), ": ", message)));
+    throw FormatError(
+        printable(cat(source_, ":", std::max<int64_t>(where.begin.line, 1), ": ", message)));
   }
 
  private:
   void check_version(const toml::table& file) const {
     const toml::node* version = file.get("version");
-    if (version == nullptr) fail({}, cat("a profile starts with `version = ", kProfileVersion, "`"));
+    if (version == nullptr)
+      fail({}, cat("a profile starts with `version = ", kProfileVersion, "`"));
     if (integer(*version, 0, INT32_MAX) != kProfileVersion) {
       fail(version->source(), cat("this opcast reads only profiles of version ", kProfileVersion));
     }
@@ -91,7 +93,8 @@ class ProfileReader {
       return node != nullptr ? static_cast<int>(integer(*node, low, INT32_MAX)) : otherwise;
     };
     limits_.lowest_opset = std::max(number("lowest_opset", 1, kLowestOpset), kLowestOpset);
-    limits_.highest_opset = std::min(number("highest_opset", kLowestOpset, INT32_MAX), newest_opset());
+    limits_.highest_opset =
+        std::min(number("highest_opset", kLowestOpset, INT32_MAX), newest_opset());
     limits_.highest_ir_version = number("highest_ir_version", lowest_ir_version(kLowestOpset),
                                         lowest_ir_version(newest_opset()));
     if (file.contains("highest_rank")) limits_.highest_rank = number("highest_rank", 1, 0);
@@ -109,7 +112,8 @@ class ProfileReader {
     if (file.contains("only_ops")) {
       limits_.lists_kernels = true;
       for (const toml::node* name : list(file, "only_ops")) {
-        limits_.ops[op(text(*name), name->source())].kernels = {{kLowestOpset, INT32_MAX, DTypeSet::all()}};
+        limits_.ops[op(text(*name), name->source())].kernels = {
+            {kLowestOpset, INT32_MAX, DTypeSet::all()}};
       }
     }
     for (const toml::node* name : list(file, "exclude_ops")) {
@@ -135,18 +139,23 @@ class ProfileReader {
       limits.excluded = limits.excluded | (DTypeSet::all() - dtypes(entry, "dtypes"));
     }
     for (const toml::node* name : list(entry, "constant_operands")) {
-      limits.constant_operands.push_back(one_of(*name, cat("operand of ", op), parameter_names(op, false)));
+      limits.constant_operands.push_back(
+          one_of(*name, cat("operand of ", op), parameter_names(op, false)));
     }
-    for (const toml::node* rank : list(entry, "ranks")) limits.ranks.push_back(integer(*rank, 0, INT32_MAX));
-    if (const toml::node* most = entry.get("most_inputs")) limits.most_inputs = integer(*most, 1, INT32_MAX);
-    if (const toml::node* most = entry.get("most_outputs")) limits.most_outputs = integer(*most, 1, INT32_MAX);
+    for (const toml::node* rank : list(entry, "ranks"))
+      limits.ranks.push_back(integer(*rank, 0, INT32_MAX));
+    if (const toml::node* most = entry.get("most_inputs"))
+      limits.most_inputs = integer(*most, 1, INT32_MAX);
+    if (const toml::node* most = entry.get("most_outputs"))
+      limits.most_outputs = integer(*most, 1, INT32_MAX);
     const toml::node* attributes = entry.get("attributes");
     if (attributes == nullptr) return;
     for (const auto& [name, unused] : table(*attributes)) {
       check_name(name.str(), name.source(), cat("attribute of ", op), parameter_names(op, true));
       Names& allowed = limits.attribute_values[std::string(name.str())];
       for (const toml::node* value : list(table(*attributes), name.str())) {
-        allowed.push_back(value->is_string() ? text(*value) : to_string(integer(*value, INT32_MIN, INT32_MAX)));
+        allowed.push_back(value->is_string() ? text(*value)
+                                             : to_string(integer(*value, INT32_MIN, INT32_MAX)));
       }
     }
   }

@@ -30,8 +30,9 @@ void read_kernel_line(std::string_view line, Target& target) {
     const std::vector<std::string_view> column = split_text(words[index], '=');
     const auto* defect = std::find(kDefectNames.begin(), kDefectNames.end(), column.at(0));
     check_invariant(column[0] == "runs" || defect != kDefectNames.end(), "unknown kernel defect");
-    (column[0] == "runs" ? kernels.dtypes
-                         : kernels.defects[static_cast<Target::Defect>(defect - kDefectNames.begin())]) =
+    (column[0] == "runs"
+         ? kernels.dtypes
+         : kernels.defects[static_cast<Target::Defect>(defect - kDefectNames.begin())]) =
         table_dtypes(column.at(1));
   }
   target.ops[*op].kernels.push_back(std::move(kernels));
@@ -54,8 +55,10 @@ Target load_builtin(const std::string& name) {
 Target load_file(const std::string& path) {
   std::error_code error;
   const uintmax_t size = std::filesystem::file_size(path, error);
-  if (error) throw FormatError(printable(cat("cannot read the profile ", path, ": ", error.message())));
-  if (size > kLargestProfile) throw FormatError(printable(cat(path, " is too large to be a profile")));
+  if (error)
+    throw FormatError(printable(cat("cannot read the profile ", path, ": ", error.message())));
+  if (size > kLargestProfile)
+    throw FormatError(printable(cat(path, " is too large to be a profile")));
   std::ifstream file(path, std::ios::binary);
   if (!file) throw FormatError(printable(cat("cannot open the profile ", path)));
   return parse_profile(std::string(std::istreambuf_iterator<char>(file), {}), path);
@@ -138,13 +141,15 @@ Target intersect(const Target& a, const Target& b) {
   both.narrows_int64 = a.narrows_int64 || b.narrows_int64;
   both.negative_indices = a.negative_indices && b.negative_indices;
   both.dtypes = a.dtypes & b.dtypes;
-  both.boundary_dtypes = ((a.dtypes | a.boundary_dtypes) & (b.dtypes | b.boundary_dtypes)) - both.dtypes;
+  both.boundary_dtypes =
+      ((a.dtypes | a.boundary_dtypes) & (b.dtypes | b.boundary_dtypes)) - both.dtypes;
   both.lists_kernels = a.lists_kernels || b.lists_kernels;
   for (const auto& [op, limits] : b.ops) add_limits(both.ops[op], limits);
   if (!b.lists_kernels) return both;
   for (auto& [op, limits] : both.ops) {
     const auto found = b.ops.find(op);
-    const auto theirs = found == b.ops.end() ? std::vector<Target::Kernels>() : found->second.kernels;
+    const auto theirs =
+        found == b.ops.end() ? std::vector<Target::Kernels>() : found->second.kernels;
     limits.kernels = a.lists_kernels ? common_kernels(limits.kernels, theirs) : theirs;
   }
   return both;
@@ -159,11 +164,11 @@ int choose_opset(const Target& target, std::optional<int> requested) {
       std::max(target.lowest_opset, std::min(default_opset(), target.highest_opset)));
   if (opset >= target.lowest_opset && opset <= target.highest_opset) return opset;
   const int nearest = opset < target.lowest_opset ? target.lowest_opset : target.highest_opset;
-  throw UnsupportedError({Refusal{
-      nullptr, "",
-      cat("the target ", target.name, " takes opsets ", target.lowest_opset, " to ",
-          target.highest_opset, ", not ", opset),
-      cat("use opset ", nearest, ", or the target 'onnx' for the specification alone")}});
+  throw UnsupportedError(
+      {Refusal{nullptr, "",
+               cat("the target ", target.name, " takes opsets ", target.lowest_opset, " to ",
+                   target.highest_opset, ", not ", opset),
+               cat("use opset ", nearest, ", or the target 'onnx' for the specification alone")}});
 }
 
 }  // namespace opcast

@@ -22,7 +22,7 @@ class Target {
   std::optional<int64_t> highest_rank;
   bool static_shapes = false;
   bool int32 = false;
-  bool narrows_int64 = false;  // takes int64 tensors, but computes them in 32 bits
+  bool narrows_int64 = false;     // takes int64 tensors, but computes them in 32 bits
   bool negative_indices = false;  // whether Gather and Scatter take them below opset 11 too
   DTypeSet dtypes = DTypeSet::all();
   DTypeSet boundary_dtypes;  // for graph inputs and outputs, and the casts beside them, only

@@ -15,7 +15,9 @@ Feeds = dict[str, Array]
 
 
 def _described(name: str, array: Array) -> onnx.ValueInfoProto:
-    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape)
+    return helper.make_tensor_value_info(
+        name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
+    )
 
 
 def _attributes(sample: Sample, dtype: str, schema: defs.OpSchema) -> dict[str, Any]:
@@ -34,7 +36,9 @@ def _attributes(sample: Sample, dtype: str, schema: defs.OpSchema) -> dict[str, 
         for name, value in (("then_branch", one), ("else_branch", np.zeros_like(one))):
             copy = helper.make_node("Identity", [name + "_value"], [name])
             constant = numpy_helper.from_array(value, name + "_value")
-            attributes[name] = helper.make_graph([copy], name, [], [_described(name, one)], [constant])
+            attributes[name] = helper.make_graph(
+                [copy], name, [], [_described(name, one)], [constant]
+            )
     elif sample.op == "Loop":
         carried, flag = np.zeros((4, 16), one.dtype), np.array(True)
         attributes["body"] = helper.make_graph(
@@ -46,7 +50,9 @@ def _attributes(sample: Sample, dtype: str, schema: defs.OpSchema) -> dict[str, 
     return attributes
 
 
-def build_model(sample: Sample, dtype: str, trial: str, opset: int) -> tuple[onnx.ModelProto, Feeds]:
+def build_model(
+    sample: Sample, dtype: str, trial: str, opset: int
+) -> tuple[onnx.ModelProto, Feeds]:
     """The outputs are left untyped. bfloat16 inputs come in as float32, which NumPy can feed."""
     schema = defs.get_schema(sample.op, opset)
     attributes = _attributes(sample, dtype, schema)
@@ -65,7 +71,9 @@ def build_model(sample: Sample, dtype: str, trial: str, opset: int) -> tuple[onn
             weights.append(numpy_helper.from_array(value, name))
         elif value.dtype.name == "bfloat16":
             feeds[name + "_wide"] = value.astype(np.float32)
-            nodes.append(helper.make_node("Cast", [name + "_wide"], [name], to=TensorProto.BFLOAT16))
+            nodes.append(
+                helper.make_node("Cast", [name + "_wide"], [name], to=TensorProto.BFLOAT16)
+            )
         else:
             feeds[name] = value
         names.append(name)
@@ -88,7 +96,9 @@ def declare_outputs(model: onnx.ModelProto, expected: list[Array]) -> None:
         name = output.name
         if array.dtype.name == "bfloat16":
             name, array = name + "_wide", array.astype(np.float32)
-            model.graph.node.append(helper.make_node("Cast", [output.name], [name], to=TensorProto.FLOAT))
+            model.graph.node.append(
+                helper.make_node("Cast", [output.name], [name], to=TensorProto.FLOAT)
+            )
         output.CopyFrom(_described(name, array))
 
 

@@ -27,10 +27,14 @@ def _onnxruntime() -> Runtime:
     onnxruntime.set_default_logger_severity(4)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
-    kernels = [k for k in get_all_opkernel_def() if k.provider == "CPUExecutionProvider" and not k.domain]
+    kernels = [
+        k for k in get_all_opkernel_def() if k.provider == "CPUExecutionProvider" and not k.domain
+    ]
 
     def run(model: onnx.ModelProto, feeds: Feeds) -> list[Array]:
-        session = onnxruntime.InferenceSession(model.SerializeToString(), options, ["CPUExecutionProvider"])
+        session = onnxruntime.InferenceSession(
+            model.SerializeToString(), options, ["CPUExecutionProvider"]
+        )
         return list(session.run(None, feeds))
 
     def registered(version: Version) -> list[str]:

@@ -72,7 +72,9 @@ _ELEMENTWISE = [
     *_each("Tan Asin Acos Atanh", [Data(domain="unit")]),
     Sample("Acosh", [Data(domain="above_one")]),
     Sample("PRelu", [IMAGE, _weight(4, 1, 1)]),
-    Sample("Clip", [X, Fixed(1, None, "min"), Fixed(3, None, "max")], growth="all", non_finite=True),
+    Sample(
+        "Clip", [X, Fixed(1, None, "min"), Fixed(3, None, "max")], growth="all", non_finite=True
+    ),
     *_each(
         "Add Sub Min Max BitwiseAnd BitwiseOr BitwiseXor Equal Less LessOrEqual Greater "
         "GreaterOrEqual And Or Xor",
@@ -119,7 +121,9 @@ _MOVEMENT = [
     Sample("Gather", [X, INDICES], {"axis": 1}, growth="all"),
     Sample("GatherElements", [Data((2, 5)), INDICES], {"axis": 1}),
     Sample("GatherND", [X, ROWS]),
-    *_each("ScatterElements Scatter", [Data((2, 5)), INDICES, Data((2, 3))], attributes={"axis": 1}),
+    *_each(
+        "ScatterElements Scatter", [Data((2, 5)), INDICES, Data((2, 3))], attributes={"axis": 1}
+    ),
     Sample("ScatterND", [X, ROWS, Data((2, 16))]),
 ]
 
@@ -163,7 +167,11 @@ _LAYERS = [
     Sample("Attention", [Data((1, 2, 3, 4), "unit")] * 3),
     Sample("RotaryEmbedding", [Data((1, 2, 3, 4)), Data((1, 3, 2)), Data((1, 3, 2))]),
     *(
-        Sample(op, [Data((3, 2, 4)), _weight(1, gates * 2, 4), _weight(1, gates * 2, 2)], {"hidden_size": 2})
+        Sample(
+            op,
+            [Data((3, 2, 4)), _weight(1, gates * 2, 4), _weight(1, gates * 2, 2)],
+            {"hidden_size": 2},
+        )
         for op, gates in (("RNN", 1), ("GRU", 3), ("LSTM", 4))
     ),
     Sample("Dropout", [X]),

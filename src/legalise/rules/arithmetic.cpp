@@ -15,11 +15,15 @@ Value fmod(Value a, Value b) { return binary(Op::Mod, a, b, {{"fmod", 1}}); }
 // Whether a truncated division left a remainder of the other sign than the divisor's.
 Value rounded_up(Value rest, Value divisor) {
   const std::optional<double> known = constant_number(divisor);
-  if (known ? *known > 0 : is_integer(divisor.dtype()) && value_range(divisor).low >= 0) return less(rest, 0);
-  return logical_or(logical_and(less(rest, 0), greater(divisor, 0)), logical_and(greater(rest, 0), less(divisor, 0)));
+  if (known ? *known > 0 : is_integer(divisor.dtype()) && value_range(divisor).low >= 0)
+    return less(rest, 0);
+  return logical_or(logical_and(less(rest, 0), greater(divisor, 0)),
+                    logical_and(greater(rest, 0), less(divisor, 0)));
 }
 
-bool has_no_negatives(Value a, Value b) { return value_range(a).low >= 0 && value_range(b).low >= 0; }
+bool has_no_negatives(Value a, Value b) {
+  return value_range(a).low >= 0 && value_range(b).low >= 0;
+}
 
 Values floor_div_integers(const Rejected& at) {
   const Value a = at.input(0), b = at.input(1);
@@ -66,7 +70,8 @@ Value take_multiples(Value rest, Value step) {
   const Value count_high = high_half(count), step_high = high_half(step);
   const Value count_low = count - count_high, step_low = step - step_high;
   const Value product = count * step;
-  const Value lost = count_high * step_high - product + count_high * step_low + count_low * step_high + count_low * step_low;
+  const Value lost = count_high * step_high - product + count_high * step_low +
+                     count_low * step_high + count_low * step_low;
   return rest - product - lost;
 }
 
@@ -74,7 +79,9 @@ Values fmod_by_division(const Rejected& at) {
   const Value a = at.input(0), b = at.input(1);
   if (!is_float(a.dtype()) || at.attributes().int_or("fmod", 0) == 0) return {};
   const bool in_float64 = at.has(Op::Floor, DType::F64);
-  at.b.note(NoteKind::Precision, cat("without Mod, a remainder is exact only while the quotient is below 2^", in_float64 ? 53 : 24));
+  at.b.note(NoteKind::Precision,
+            cat("without Mod, a remainder is exact only while the quotient is below 2^",
+                in_float64 ? 53 : 24));
   const DType dtype = in_float64 ? DType::F64 : a.dtype();
   const Value size = cast(abs(a), dtype), step = cast(abs(b), dtype);
   Value rest = take_multiples(size, step);
@@ -112,7 +119,8 @@ Values pow_integers(const Rejected& at) {
   if (range.low == range.high && range.low >= 0) {
     return {expand(power_by_squaring(base, static_cast<uint64_t>(range.low)), at.type().shape)};
   }
-  const int bits = std::max(1, static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(range.high, 0)))));
+  const int bits = std::max(
+      1, static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(range.high, 0)))));
   if (range.low >= 0) return {power_by_bits(base, exponent, bits)};
   // Under a negative exponent only 1 and -1 give anything but 0, and only its parity matters.
   const Value negative = cast(less(exponent, 0), dtype);
@@ -128,7 +136,8 @@ Values pow_by_products(const Rejected& at) {
   if (!is_float(base.dtype()) || !exponent || std::abs(*exponent) > 64) return {};
   const double size = std::abs(*exponent);
   if (size != 0.5 && size != std::floor(size)) return {};
-  const Value power = size == 0.5 ? sqrt(base) : power_by_squaring(base, static_cast<uint64_t>(size));
+  const Value power =
+      size == 0.5 ? sqrt(base) : power_by_squaring(base, static_cast<uint64_t>(size));
   return {expand(*exponent < 0 ? 1.0 / power : power, at.type().shape)};
 }
 
@@ -136,7 +145,8 @@ Values pow_by_products(const Rejected& at) {
 Value power_of_two(Value count, int64_t last, int64_t otherwise) {
   Builder& b = count.builder();
   Ints table;
-  for (int64_t shift = 0; shift <= last; ++shift) table.push_back(static_cast<int64_t>(uint64_t{1} << shift));
+  for (int64_t shift = 0; shift <= last; ++shift)
+    table.push_back(static_cast<int64_t>(uint64_t{1} << shift));
   table.push_back(otherwise);
   Value position = count;
   if (!contains({0, last}, value_range(count))) {
@@ -191,7 +201,8 @@ Values ceil_by_floor(const Rejected& at) {
 
 Values gemm_by_matmul(const Rejected& at) {
   const auto operand = [&](size_t index, const char* flag) {
-    return at.attributes().int_or(flag, 0) != 0 ? swap_axes(at.input(index), 0, 1) : at.input(index);
+    return at.attributes().int_or(flag, 0) != 0 ? swap_axes(at.input(index), 0, 1)
+                                                : at.input(index);
   };
   const auto scaled = [&](Value x, const char* factor) {
     const double by = at.attributes().float_or(factor, 1);

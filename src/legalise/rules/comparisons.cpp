@@ -28,8 +28,10 @@ Value unless_nan(Value truth, Value a, Value b) {
 
 Values mirror(const Rejected& at) {
   const Op op = at.node.op;
-  const Op mirrored = op == Op::Less ? Op::Greater : op == Op::Greater ? Op::Less
-                      : op == Op::LessOrEqual ? Op::GreaterOrEqual : Op::LessOrEqual;
+  const Op mirrored = op == Op::Less          ? Op::Greater
+                      : op == Op::Greater     ? Op::Less
+                      : op == Op::LessOrEqual ? Op::GreaterOrEqual
+                                              : Op::LessOrEqual;
   if (!at.has(mirrored, at.input(0).dtype())) return {};
   return {binary(mirrored, at.input(1), at.input(0))};
 }
@@ -37,7 +39,8 @@ Values mirror(const Rejected& at) {
 Values or_equal(const Rejected& at) {
   const bool is_less = at.node.op == Op::LessOrEqual;
   const Value low = at.input(is_less ? 0 : 1), high = at.input(is_less ? 1 : 0);
-  if (is_float(low.dtype()) && at.has(Op::Equal, low.dtype())) return {logical_or(less(low, high), equal(low, high))};
+  if (is_float(low.dtype()) && at.has(Op::Equal, low.dtype()))
+    return {logical_or(less(low, high), equal(low, high))};
   return {unless_nan(logical_not(less(high, low)), low, high)};
 }
 
@@ -54,7 +57,8 @@ Values compare_by_halves(const Rejected& at) {
   const Value a = at.input(0), b = at.input(1);
   const Value high_a = a / kHalf, high_b = b / kHalf;
   const Value low = (a - high_a * kHalf) - (b - high_b * kHalf);
-  const Value difference = cast(high_a - high_b, DType::F64) * static_cast<double>(kHalf) + cast(low, DType::F64);
+  const Value difference =
+      cast(high_a - high_b, DType::F64) * static_cast<double>(kHalf) + cast(low, DType::F64);
   return {binary(at.node.op, difference, 0)};
 }
 
@@ -82,9 +86,12 @@ Values is_inf_by_order(const Rejected& at) {
 Values logic_by_others(const Rejected& at) {
   const Value a = at.input(0), b = at.input(1);
   switch (at.node.op) {
-    case Op::And: return {logical_not(logical_or(logical_not(a), logical_not(b)))};
-    case Op::Or: return {logical_not(logical_and(logical_not(a), logical_not(b)))};
-    default: return {logical_and(logical_or(a, b), logical_not(logical_and(a, b)))};
+    case Op::And:
+      return {logical_not(logical_or(logical_not(a), logical_not(b)))};
+    case Op::Or:
+      return {logical_not(logical_and(logical_not(a), logical_not(b)))};
+    default:
+      return {logical_and(logical_or(a, b), logical_not(logical_and(a, b)))};
   }
 }
 
@@ -109,7 +116,8 @@ Values extreme_by_choice(const Rejected& at) {
   Value takes_b = at.node.op == Op::Max ? less(a, b) : less(b, a);
   if (may_be_nan(b)) takes_b = logical_or(takes_b, is_nan(b));
   // Wrapping arithmetic picks an integer exactly, and needs no Where.
-  if (is_integer(a.dtype()) && !at.has(Op::Where, a.dtype())) return {a + (b - a) * cast(takes_b, a.dtype())};
+  if (is_integer(a.dtype()) && !at.has(Op::Where, a.dtype()))
+    return {a + (b - a) * cast(takes_b, a.dtype())};
   return {where(takes_b, b, a)};
 }
 
@@ -127,7 +135,8 @@ Values relu_by_max(const Rejected& at) {
 
 Values relu_by_clip(const Rejected& at) {
   const Value x = at.input(0);
-  return {clamp(x, 0, is_float(x.dtype()) ? Operand(kInfinity) : Operand(highest_integer(x.dtype())))};
+  return {
+      clamp(x, 0, is_float(x.dtype()) ? Operand(kInfinity) : Operand(highest_integer(x.dtype())))};
 }
 
 Values sign_by_order(const Rejected& at) {

@@ -26,12 +26,17 @@ Values run_on(const Rejected& at, Value x) {
 
 Operand value_of_nothing(Op op, DType dtype) {
   switch (op) {
-    case Op::ReduceProd: return 1;
-    case Op::ReduceMean: return is_float(dtype) ? Operand(kNaN) : Operand(0);
+    case Op::ReduceProd:
+      return 1;
+    case Op::ReduceMean:
+      return is_float(dtype) ? Operand(kNaN) : Operand(0);
     case Op::ReduceMax:
-    case Op::ReduceLogSumExp: return is_float(dtype) ? Operand(-kInfinity) : Operand(lowest_integer(dtype));
-    case Op::ReduceMin: return is_float(dtype) ? Operand(kInfinity) : Operand(highest_integer(dtype));
-    default: return 0;
+    case Op::ReduceLogSumExp:
+      return is_float(dtype) ? Operand(-kInfinity) : Operand(lowest_integer(dtype));
+    case Op::ReduceMin:
+      return is_float(dtype) ? Operand(kInfinity) : Operand(highest_integer(dtype));
+    default:
+      return 0;
   }
 }
 
@@ -42,9 +47,11 @@ Values known_when_empty(const Rejected& at) {
   for (const Value output : at.node.outputs) {
     const Type& type = output.type();
     if (is_static(type.shape) && output.numel() == Dim(0)) {
-      results.push_back(at.b.constant(Tensor::from_bytes(type.dtype, static_values(type.shape), {})));
+      results.push_back(
+          at.b.constant(Tensor::from_bytes(type.dtype, static_values(type.shape), {})));
     } else if (is_surely_empty) {
-      results.push_back(full(at.b, type.shape, value_of_nothing(at.node.op, type.dtype), type.dtype));
+      results.push_back(
+          full(at.b, type.shape, value_of_nothing(at.node.op, type.dtype), type.dtype));
     } else {
       return {};
     }
@@ -92,7 +99,8 @@ Values find_nan_first(const Rejected& at) {
   const Value x = at.input(0);
   const Value nan = cast(is_nan(x), x.dtype());
   const Value first_nan = emit(Op::ArgMax, {nan}, guarded(at));
-  const Value saw_nan = reduce_any(is_nan(x), {at.attributes().int_or("axis", 0)}, at.attributes().int_or("keepdims", 1) != 0);
+  const Value saw_nan = reduce_any(is_nan(x), {at.attributes().int_or("axis", 0)},
+                                   at.attributes().int_or("keepdims", 1) != 0);
   return {where(saw_nan, first_nan, run_on(at, where(is_nan(x), 0, x))[0])};
 }
 
@@ -114,9 +122,11 @@ Values guard_attention_mask(const Rejected& at) {
 
 void add_guards_rewrites(LegalRewrites& rewrites) {
   rewrites.add_for_every_op(Tier::Respell, known_when_empty);
-  rewrites.add({Op::Gather, Op::GatherElements, Op::GatherND, Op::Scatter, Op::ScatterElements, Op::ScatterND},
+  rewrites.add({Op::Gather, Op::GatherElements, Op::GatherND, Op::Scatter, Op::ScatterElements,
+                Op::ScatterND},
                Tier::Respell, count_indices_from_front);
-  rewrites.add({Op::ReduceMax, Op::ReduceMin, Op::MaxPool, Op::GlobalMaxPool}, Tier::Respell, keep_nan);
+  rewrites.add({Op::ReduceMax, Op::ReduceMin, Op::MaxPool, Op::GlobalMaxPool}, Tier::Respell,
+               keep_nan);
   rewrites.add({Op::ArgMax, Op::ArgMin}, Tier::Respell, find_nan_first);
   rewrites.add(Op::Attention, Tier::Respell, guard_attention_mask);
 }

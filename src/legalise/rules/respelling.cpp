@@ -21,15 +21,16 @@ Values part_of_shape(const Rejected& at) {
     const int64_t axis = at.attributes().int_or(name, otherwise);
     return std::clamp<int64_t>(axis < 0 ? axis + rank : axis, 0, rank);
   };
-  return {gather(emit(Op::Shape, {at.input(0)}), at.b.ints(axis_range(bound("start", 0), bound("end", rank))), 0)};
+  return {gather(emit(Op::Shape, {at.input(0)}),
+                 at.b.ints(axis_range(bound("start", 0), bound("end", rank))), 0)};
 }
 
 Value reshaped(Value x, const Dims& asked, const Dims& shape) {
   return emit(Op::Reshape, {x, x.builder().sizes(asked)}, {}, {x.dtype(), shape});
 }
 
-// Without `allowzero`, one size that may be 0 can be left for the runtime to work out. With several,
-// the tensor is padded so that none is, and cut down afterwards.
+// Without `allowzero`, one size that may be 0 can be left for the runtime to work out. With
+// several, the tensor is padded so that none is, and cut down afterwards.
 Values reshape_without_zeros(const Rejected& at) {
   if (at.cause != Cause::Form || at.attributes().int_or("allowzero", 0) == 0) return {};
   const Value x = at.input(0);
@@ -43,14 +44,16 @@ Values reshape_without_zeros(const Rejected& at) {
   const Value filler = full(at.b, {product(asked) - x.numel()}, 0, x.dtype());
   Value result = reshaped(concat({reshaped(x, {-1}, {x.numel()}), filler}, 0), asked, asked);
   for (size_t axis = 0; axis < shape.size(); ++axis) {
-    if (may_be_zero(shape[axis])) result = narrow(result, static_cast<int64_t>(axis), 0, shape[axis]);
+    if (may_be_zero(shape[axis]))
+      result = narrow(result, static_cast<int64_t>(axis), 0, shape[axis]);
   }
   return {result};
 }
 
 Values by_reshape(const Rejected& at) {
   if (at.cause == Cause::Empty) return {};
-  return {emit(Op::Reshape, {at.input(0), at.b.sizes(at.type().shape)}, {{"allowzero", 1}}, at.type())};
+  return {
+      emit(Op::Reshape, {at.input(0), at.b.sizes(at.type().shape)}, {{"allowzero", 1}}, at.type())};
 }
 
 // For a target that wants a constant shape: -1 stands for the one size that is not.

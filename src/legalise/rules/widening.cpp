@@ -12,21 +12,58 @@ namespace {
 // What an op does with its elements, which decides the dtypes that can stand in for theirs.
 enum class Use : uint8_t {
   Other,
-  Copies,     // moves, picks or compares them: any dtype that holds them will do
-  LowBits,    // a result's low bits depend only on the operands' low bits
-  Integral,   // other integer arithmetic
+  Copies,    // moves, picks or compares them: any dtype that holds them will do
+  LowBits,   // a result's low bits depend only on the operands' low bits
+  Integral,  // other integer arithmetic
 };
 
 Use use_of(const Node& node) {
   switch (node.op) {
-    case Op::Identity: case Op::Shape: case Op::Reshape: case Op::Flatten: case Op::Squeeze: case Op::Unsqueeze:
-    case Op::Transpose: case Op::Expand: case Op::Tile: case Op::Concat: case Op::Split: case Op::Slice:
-    case Op::Pad: case Op::Trilu: case Op::DepthToSpace: case Op::SpaceToDepth: case Op::ReverseSequence:
-    case Op::ConstantOfShape: case Op::OneHot: case Op::Gather: case Op::GatherElements: case Op::GatherND:
-    case Op::Scatter: case Op::Where: case Op::Compress: case Op::NonZero: case Op::Unique: case Op::TopK:
-    case Op::ArgMax: case Op::ArgMin: case Op::ReduceMax: case Op::ReduceMin: case Op::MaxPool:
-    case Op::GlobalMaxPool: case Op::MaxUnpool: case Op::Min: case Op::Max: case Op::Clip: case Op::Relu:
-    case Op::Sign: case Op::Equal: case Op::Less: case Op::LessOrEqual: case Op::Greater: case Op::GreaterOrEqual:
+    case Op::Identity:
+    case Op::Shape:
+    case Op::Reshape:
+    case Op::Flatten:
+    case Op::Squeeze:
+    case Op::Unsqueeze:
+    case Op::Transpose:
+    case Op::Expand:
+    case Op::Tile:
+    case Op::Concat:
+    case Op::Split:
+    case Op::Slice:
+    case Op::Pad:
+    case Op::Trilu:
+    case Op::DepthToSpace:
+    case Op::SpaceToDepth:
+    case Op::ReverseSequence:
+    case Op::ConstantOfShape:
+    case Op::OneHot:
+    case Op::Gather:
+    case Op::GatherElements:
+    case Op::GatherND:
+    case Op::Scatter:
+    case Op::Where:
+    case Op::Compress:
+    case Op::NonZero:
+    case Op::Unique:
+    case Op::TopK:
+    case Op::ArgMax:
+    case Op::ArgMin:
+    case Op::ReduceMax:
+    case Op::ReduceMin:
+    case Op::MaxPool:
+    case Op::GlobalMaxPool:
+    case Op::MaxUnpool:
+    case Op::Min:
+    case Op::Max:
+    case Op::Clip:
+    case Op::Relu:
+    case Op::Sign:
+    case Op::Equal:
+    case Op::Less:
+    case Op::LessOrEqual:
+    case Op::Greater:
+    case Op::GreaterOrEqual:
       return Use::Copies;
     case Op::Resize:
     case Op::Upsample:
@@ -36,21 +73,44 @@ Use use_of(const Node& node) {
       const std::string reduction = node.attributes.string_or("reduction", "none");
       return reduction == "add" || reduction == "mul" ? Use::LowBits : Use::Copies;
     }
-    case Op::Add: case Op::Sub: case Op::Mul: case Op::Neg: case Op::MatMul: case Op::Einsum: case Op::CumSum:
-    case Op::ReduceSum: case Op::ReduceProd: case Op::Conv: case Op::ConvTranspose: case Op::Col2Im:
-    case Op::BitwiseAnd: case Op::BitwiseOr: case Op::BitwiseXor: case Op::BitwiseNot:
+    case Op::Add:
+    case Op::Sub:
+    case Op::Mul:
+    case Op::Neg:
+    case Op::MatMul:
+    case Op::Einsum:
+    case Op::CumSum:
+    case Op::ReduceSum:
+    case Op::ReduceProd:
+    case Op::Conv:
+    case Op::ConvTranspose:
+    case Op::Col2Im:
+    case Op::BitwiseAnd:
+    case Op::BitwiseOr:
+    case Op::BitwiseXor:
+    case Op::BitwiseNot:
       return Use::LowBits;
-    case Op::Abs: case Op::Div: case Op::FloorDiv: case Op::Mod: case Op::Pow: case Op::ShiftLeft:
-    case Op::ShiftRight: case Op::Range: case Op::ReduceL1:
+    case Op::Abs:
+    case Op::Div:
+    case Op::FloorDiv:
+    case Op::Mod:
+    case Op::Pow:
+    case Op::ShiftLeft:
+    case Op::ShiftRight:
+    case Op::Range:
+    case Op::ReduceL1:
       return Use::Integral;
-    default: return Use::Other;
+    default:
+      return Use::Other;
   }
 }
 
 // Whether floats give the integers' answer, so long as they hold every number involved.
 bool works_in_floats(const Node& node) {
-  return use_of(node) == Use::Copies || (can_overflow(node.op) && node.op != Op::Pow && node.op != Op::ShiftLeft &&
-                                         node.op != Op::BitShift) || node.op == Op::Range || node.op == Op::Col2Im;
+  return use_of(node) == Use::Copies ||
+         (can_overflow(node.op) && node.op != Op::Pow && node.op != Op::ShiftLeft &&
+          node.op != Op::BitShift) ||
+         node.op == Op::Range || node.op == Op::Col2Im;
 }
 
 bool is_small_integer(DType dtype) { return is_integer_or_bool(dtype) && byte_size(dtype) < 4; }
@@ -59,12 +119,14 @@ bool is_small_float(DType dtype) { return is_float(dtype) && byte_size(dtype) < 
 Values widened(const Rejected& at, DType dtype) {
   const DType original = principal_dtype(at.node);
   // The cast that ended the step before can be skipped when the bits that it drops cannot matter.
-  const bool ignores_high_bits = use_of(at.node) == Use::LowBits && is_integer(original) && is_integer(dtype) &&
-                                 byte_size(dtype) > byte_size(original) && at.legality.is_exact_on(at.node.op, dtype, {}) &&
+  const bool ignores_high_bits = use_of(at.node) == Use::LowBits && is_integer(original) &&
+                                 is_integer(dtype) && byte_size(dtype) > byte_size(original) &&
+                                 at.legality.is_exact_on(at.node.op, dtype, {}) &&
                                  at.has(at.node.op, dtype);
   return on_dtype(at.b, at.node, dtype, [&](Value x) {
     const Node* narrowing = x.produced_by(Op::Cast);
-    if (ignores_high_bits && narrowing != nullptr && narrowing->input(0).dtype() == dtype) return narrowing->input(0);
+    if (ignores_high_bits && narrowing != nullptr && narrowing->input(0).dtype() == dtype)
+      return narrowing->input(0);
     return cast(x, dtype);
   });
 }
@@ -75,26 +137,32 @@ std::optional<DType> exact_stand_in(const Rejected& at) {
   const Use use = use_of(at.node);
   const Interval range = original == DType::U64 ? Interval() : working_range(at.node);
   for (const DType dtype : {DType::U8, DType::I32, DType::I64, DType::F32, DType::F64}) {
-    if (dtype == original || !at.has(at.node.op, dtype) || !at.legality.is_exact_on(at.node.op, dtype, range)) continue;
+    if (dtype == original || !at.has(at.node.op, dtype) ||
+        !at.legality.is_exact_on(at.node.op, dtype, range))
+      continue;
     if (dtype == DType::U8 && (original != DType::Bool || use != Use::Copies)) continue;
     if (is_float(dtype) && !works_in_floats(at.node)) continue;
-    const bool keeps_low_bits = use == Use::LowBits && is_integer(dtype) && byte_size(dtype) >= byte_size(original);
+    const bool keeps_low_bits =
+        use == Use::LowBits && is_integer(dtype) && byte_size(dtype) >= byte_size(original);
     const bool holds = original != DType::U64 && contains(exact_integers(dtype), range);
-    if (keeps_low_bits || holds || (is_integer(dtype) && holds_exactly(dtype, original))) return dtype;
+    if (keeps_low_bits || holds || (is_integer(dtype) && holds_exactly(dtype, original)))
+      return dtype;
   }
   return std::nullopt;
 }
 
 bool can_change_integer_dtype(const Rejected& at) {
   const DType dtype = principal_dtype(at.node);
-  return is_integer_or_bool(dtype) && use_of(at.node) != Use::Other && !(dtype == DType::Bool && at.node.op == Op::BitwiseNot);
+  return is_integer_or_bool(dtype) && use_of(at.node) != Use::Other &&
+         !(dtype == DType::Bool && at.node.op == Op::BitwiseNot);
 }
 
 Values widen(const Rejected& at) {
   const DType dtype = principal_dtype(at.node);
   const bool dtype_is_at_fault = at.cause == Cause::Dtype || at.cause == Cause::Magnitude;
   if (is_small_float(dtype)) {
-    const bool computes = use_of(at.node) != Use::Copies && at.node.op != Op::QuantizeLinear && at.node.op != Op::DequantizeLinear;
+    const bool computes = use_of(at.node) != Use::Copies && at.node.op != Op::QuantizeLinear &&
+                          at.node.op != Op::DequantizeLinear;
     return computes || dtype_is_at_fault ? widened(at, DType::F32) : Values();
   }
   if (!can_change_integer_dtype(at)) return {};
@@ -102,19 +170,24 @@ Values widen(const Rejected& at) {
     if (const std::optional<DType> stand_in = exact_stand_in(at)) return widened(at, *stand_in);
   }
   // One pair of casts around a whole decomposition, not one around each of its steps.
-  return is_small_integer(dtype) && use_of(at.node) != Use::Copies ? widened(at, DType::I32) : Values();
+  return is_small_integer(dtype) && use_of(at.node) != Use::Copies ? widened(at, DType::I32)
+                                                                   : Values();
 }
 
 // A wider dtype may have a decomposition that this one lacks.
 Values widen_to_decompose(const Rejected& at) {
   const DType dtype = principal_dtype(at.node);
   if (is_small_float(dtype) && use_of(at.node) == Use::Copies) return widened(at, DType::F32);
-  if (dtype == DType::F32 && at.cause == Cause::Dtype && at.has(at.node.op, DType::F64)) return widened(at, DType::F64);
-  return is_small_integer(dtype) && use_of(at.node) == Use::Copies ? widened(at, DType::I32) : Values();
+  if (dtype == DType::F32 && at.cause == Cause::Dtype && at.has(at.node.op, DType::F64))
+    return widened(at, DType::F64);
+  return is_small_integer(dtype) && use_of(at.node) == Use::Copies ? widened(at, DType::I32)
+                                                                   : Values();
 }
 
 Values decompose_in_floats(const Rejected& at) {
-  if (!can_change_integer_dtype(at) || !works_in_floats(at.node) || principal_dtype(at.node) == DType::U64) return {};
+  if (!can_change_integer_dtype(at) || !works_in_floats(at.node) ||
+      principal_dtype(at.node) == DType::U64)
+    return {};
   const Interval range = working_range(at.node);
   for (const DType dtype : {DType::F32, DType::F64}) {
     if (contains(exact_integers(dtype), range)) return widened(at, dtype);
@@ -125,15 +198,17 @@ Values decompose_in_floats(const Rejected& at) {
 Values approximate_integers(const Rejected& at) {
   if (!can_change_integer_dtype(at) || !works_in_floats(at.node)) return {};
   const DType dtype = at.has(Op::Cast, DType::F64) ? DType::F64 : DType::F32;
-  at.b.note(NoteKind::Precision, cat(at.node.op, " on ", principal_dtype(at.node), " goes through ", dtype,
-                                     ", which rounds integers beyond 2^", dtype == DType::F64 ? 53 : 24));
+  at.b.note(NoteKind::Precision,
+            cat(at.node.op, " on ", principal_dtype(at.node), " goes through ", dtype,
+                ", which rounds integers beyond 2^", dtype == DType::F64 ? 53 : 24));
   return widened(at, dtype);
 }
 
 Values accept_defect(const Rejected& at) {
   if (at.cause != Cause::Magnitude) return {};
-  at.b.note(NoteKind::Precision, cat(at.node.op, " on the target ", at.legality.target().name, " is wrong on very large ",
-                                     principal_dtype(at.node), " values"));
+  at.b.note(NoteKind::Precision,
+            cat(at.node.op, " on the target ", at.legality.target().name,
+                " is wrong on very large ", principal_dtype(at.node), " values"));
   Attributes attributes = at.attributes();
   attributes.set(kGuarded, 1);
   return at.again(at.node.inputs, attributes);
@@ -155,12 +230,14 @@ Values cast_through_float(const Rejected& at) {
   const DTypeSet outer = at.legality.target().boundary_dtypes;
   Value x = at.input(0);
   const DType to = at.type().dtype;
-  if ((!outer.has(x.dtype()) && !outer.has(to)) || x.dtype() == DType::F32 || to == DType::F32) return {};
+  if ((!outer.has(x.dtype()) && !outer.has(to)) || x.dtype() == DType::F32 || to == DType::F32)
+    return {};
   if (outer.has(to) && is_integer(x.dtype()) && !contains(dtype_range(to), value_range(x))) {
     if (!is_unsigned(to) || byte_size(to) > 2) return {};
     x = remainder(x, highest_integer(to) + 1);
   }
-  const Value middle = at.b.emit_typed(Op::Cast, {x}, {{"to", DType::F32}}, {{DType::F32, x.shape()}}).front();
+  const Value middle =
+      at.b.emit_typed(Op::Cast, {x}, {{"to", DType::F32}}, {{DType::F32, x.shape()}}).front();
   return {cast(middle, to)};
 }
 
@@ -173,7 +250,8 @@ void add_widening_rewrites(LegalRewrites& rewrites) {
   rewrites.add_for_every_op(Tier::Detour, decompose_in_floats);
   rewrites.add_for_every_op(Tier::Approximate, accept_defect);
   rewrites.add_for_every_op(Tier::Approximate, approximate_integers);
-  rewrites.add({Op::Erf, Op::Atan, Op::Tanh, Op::Sigmoid, Op::HardSigmoid, Op::RandomUniformLike, Op::RandomNormalLike},
+  rewrites.add({Op::Erf, Op::Atan, Op::Tanh, Op::Sigmoid, Op::HardSigmoid, Op::RandomUniformLike,
+                Op::RandomNormalLike},
                Tier::Approximate, approximate_float64);
   rewrites.add(Op::Cast, Tier::Respell, cast_through_float);
 }
