@@ -1,0 +1,1 @@
+"""Scores opcast on PyTorch's own operator database. Run `python -m tools.scoreboard --help`."""
