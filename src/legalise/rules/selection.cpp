@@ -1,0 +1,108 @@
+// Choosing, gathering, ranking and accumulating elements without the op that does it.
+#include "legalise/positions.h"
+#include "legalise/rewrites.h"
+
+namespace opcast {
+namespace {
+
+Values where_by_masking(const Rejected& at) {
+  const Value condition = at.input(0);
+  const DType dtype = at.type().dtype;
+  if (dtype == DType::Bool) {
+    return {logical_or(logical_and(condition, at.input(1)),
+                       logical_and(logical_not(condition), at.input(2)))};
+  }
+  if (!is_integer(dtype)) return {};  // 0 times infinity is NaN
+  const Value mask = cast(condition, dtype);
+  return {mask * at.input(1) + (1 - mask) * at.input(2)};
+}
+
+// Both choices lie in one table, and the condition picks the position.
+Values where_by_gathering(const Rejected& at) {
+  const Value yes = at.input(1);
+  const Value no = at.input(2);
+  const Value from_no = flat_offsets(at.b, no.shape(), no.shape());
+  const Value from_yes = flat_offsets(at.b, yes.shape(), yes.shape()) + no.numel();
+  const Value positions = from_no + cast(at.input(0), DType::I64) * (from_yes - from_no);
+  const Value chosen = take(concat({flatten(no), flatten(yes)}, 0), positions, 0);
+  return {unsqueeze(chosen, axis_range(0, std::ssize(at.type().shape) - chosen.rank()))};
+}
+
+Values triangle_by_masking(const Rejected& at) {
+  const Value x = at.input(0);
+  Value rows = iota_along(at.b, x.dim(-2), 0, 2);
+  if (at.input(1)) rows = rows + at.input(1);
+  const Value columns = iota(at.b, x.dim(-1));
+  const bool upper = at.attributes().int_or("upper", 1) != 0;
+  const Value outside = upper ? less(columns, rows) : less(rows, columns);
+  return {x.dtype() == DType::Bool ? logical_and(x, logical_not(outside)) : where(outside, 0, x)};
+}
+
+Values gather_elements_from_flat(const Rejected& at) {
+  const Rows rows = as_rows(at.input(0), at.input(1), at.attributes().int_or("axis", 0));
+  return {take(rows.table, rows.positions, 0)};
+}
+
+Values gather_nd_from_rows(const Rejected& at) {
+  if (at.attributes().int_or("batch_dims", 0) != 0) return {};
+  const Rows rows = as_rows(at.input(0), at.input(1));
+  return {take(rows.table, rows.positions, 0)};
+}
+
+Values cumulative_sum_by_doubling(const Rejected& at) {
+  const Value x = at.input(0);
+  const int64_t axis = wrap_axis(elements_as_dims(at.input(1)).at(0).value(), x.rank());
+  const Ints reversed = at.attributes().int_or("reverse", 0) != 0 ? Ints{axis} : Ints{};
+  Dims one_slice = x.shape();
+  one_slice[static_cast<size_t>(axis)] = 1;
+  const Value zeros = full(at.b, one_slice, 0, x.dtype());
+  const Value counting = iota(at.b, x.dim(axis)) + 1;
+  // Position 0 holds the zeros that come in from the front; (p + |p|) / 2 is max(p, 0).
+  const auto shifted = [&](Value values, Value distance) {
+    const Value positions = counting - distance;
+    return take(concat({zeros, values}, axis), (positions + abs(positions)) / 2, axis);
+  };
+  Value terms = flip(x, reversed);
+  if (at.attributes().int_or("exclusive", 0) != 0) terms = shifted(terms, at.b.integer(1));
+  const Value sums = scan_by_doubling(at, terms, x.dim(axis), [&](Value partial, Value distance) {
+    return partial + shifted(partial, distance);
+  });
+  return {flip(sums, reversed)};
+}
+
+Values smallest_as_largest(const Rejected& at) {
+  if (at.attributes().int_or("largest", 1) != 0) return {};
+  // -1 - x reverses the order of integers, and never overflows.
+  const auto mirrored = [&](Value x) { return is_float(x.dtype()) ? -x : binary(Op::Sub, -1, x); };
+  Values inputs = at.node.inputs;
+  inputs[0] = mirrored(inputs[0]);
+  Attributes attributes = at.attributes();
+  attributes.erase("largest");
+  const Values found = at.again(inputs, attributes);
+  return {mirrored(found[0]), found[1]};
+}
+
+// For a k that is computed where it has to be constant.
+Values top_k_of_full_sort(const Rejected& at) {
+  const int64_t axis = at.attributes().int_or("axis", -1);
+  const Dim& size = at.input(0).dim(axis);
+  if (!at.input(1) || at.input(1).constant() || !size.is_static()) return {};
+  const Dim k = elements_as_dims(at.input(1)).at(0);
+  const Values sorted = at.b.emit_all(Op::TopK, {at.input(0), at.b.sizes({size})}, at.attributes());
+  return {narrow(sorted[0], axis, 0, k), narrow(sorted[1], axis, 0, k)};
+}
+
+}  // namespace
+
+void add_selection_rewrites(LegalRewrites& rewrites) {
+  rewrites.add(Op::Where, Tier::Decompose, where_by_masking);
+  rewrites.add(Op::Where, Tier::Detour, where_by_gathering);
+  rewrites.add(Op::Trilu, Tier::Decompose, triangle_by_masking);
+  rewrites.add(Op::GatherElements, Tier::Decompose, gather_elements_from_flat);
+  rewrites.add(Op::GatherND, Tier::Decompose, gather_nd_from_rows);
+  rewrites.add(Op::CumSum, Tier::Decompose, cumulative_sum_by_doubling);
+  rewrites.add(Op::TopK, Tier::Decompose, smallest_as_largest);
+  rewrites.add(Op::TopK, Tier::Detour, top_k_of_full_sort);
+}
+
+}  // namespace opcast
