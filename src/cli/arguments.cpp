@@ -1,0 +1,200 @@
+#include "cli/arguments.h"
+
+#include <CLI/App.hpp>
+#include <CLI/Config.hpp>
+#include <CLI/Formatter.hpp>
+#include <algorithm>
+
+#include "cli/terminal.h"
+#include "support/error.h"
+#include "version.h"
+
+namespace opcast::cli {
+namespace {
+
+using Words = std::vector<std::string>;
+
+constexpr const char* kExamples = R"(Examples:
+  opcast convert model.pt2 -o model.onnx --opset 13
+  opcast convert scripted.pt --input 'x:float32[batch,3,224,224]' --target tensorrt-8
+  opcast inspect model.pt2
+  opcast verify model.pt2 model.onnx
+  opcast ops 'conv*' --opset 11
+
+Exit status: 0 done; 1 the model cannot be compiled as asked, or verify found a difference;
+2 bad arguments, or a file that cannot be read or written.)";
+
+constexpr const char* kSpecHelp = R"(MODEL is a file from torch.export.save or torch.jit.save.
+
+Give one --input for each input, in order. It supplies a TorchScript file's input types; for a .pt2
+it renames inputs and axes, or pins a dynamic axis to a size.
+  x:float32[batch,3,224,224]     a word, -1 or ? is a dynamic axis, and [] is a scalar
+  ids:int64[batch,seq]@0..30521  with the range that the values stay in
+  steps:int  scale:float=0.5     a Python number, given at run time or fixed
+  mask:none                      None, for an Optional argument)";
+
+void add_repeated(CLI::App& command, const std::string& name, Words& values, const char* type,
+                  const std::string& help) {
+  command.add_option(name, values, help)->allow_extra_args(false)->type_name(type);
+}
+
+void add_text(CLI::App& command, const std::string& name, std::string& value, const char* type,
+              const std::string& help) {
+  command.add_option(name, value, help)->type_name(type);
+}
+
+void add_destination(CLI::App& command, Arguments& arguments) {
+  command
+      .add_option_function<int>(
+          "--opset", [&](int opset) { arguments.opset = opset; },
+          "The opset to write, from 7 (default: see `opcast targets`)")
+      ->type_name("N");
+  command
+      .add_option_function<std::string>(
+          "--target", [&](const std::string& target) { arguments.target = target; },
+          "The runtime that must load it (default: onnxruntime)")
+      ->type_name("NAME|FILE");
+}
+
+void add_model(CLI::App& command, Arguments& arguments) {
+  add_text(command, "MODEL", arguments.path, "", "The archive to read");
+  add_repeated(command, "-i,--input", arguments.inputs, "SPEC", "An input's name, type and shape");
+  add_text(command, "--method", arguments.method, "NAME", "A TorchScript method other than forward");
+  add_text(command, "--model", arguments.model, "NAME", "One of several models in a .pt2");
+  command.footer(kSpecHelp);
+}
+
+void add_compiling(CLI::App& command, Arguments& arguments) {
+  add_model(command, arguments);
+  add_destination(command, arguments);
+  command.add_flag("--int32", arguments.int32, "Narrow int64 tensors to int32");
+  command.add_flag("--strict", arguments.strict, "Refuse wherever there would be a note");
+  command.add_flag("--fallthrough", arguments.fallthrough, "Keep an unknown op as a custom node");
+  command.add_flag("--state-io", arguments.state_io, "Make mutated buffers inputs as well as outputs");
+  command.add_flag("--no-optimize", arguments.no_optimize, "Skip the optimiser");
+}
+
+void add_writing(CLI::App& command, Arguments& arguments) {
+  add_compiling(command, arguments);
+  add_repeated(command, "--output-names", arguments.output_names, "A,B", "Names for the outputs");
+  command.get_option("--output-names")->delimiter(',');
+  command.add_flag("--external-data", arguments.external_data,
+                   "Put the weights in a data file (default: only past 2 GiB)");
+  add_repeated(command, "--dump-after", arguments.dump_after, "PASS",
+               "Print the IR to standard error after a pass, or `all`");
+  command.add_flag("-q,--quiet", arguments.quiet, "Print only notes and errors");
+}
+
+void add_commands(CLI::App& app, Arguments& arguments) {
+  const auto add = [&](Command id, const char* name, const char* help) -> CLI::App& {
+    CLI::App& command = *app.add_subcommand(name, help);
+    command.callback([&arguments, id] { arguments.command = id; });
+    command.add_flag("--json", arguments.json, "Print the result as JSON");
+    return command;
+  };
+  CLI::App& convert = add(Command::Convert, "convert", "Compile a model to ONNX");
+  add_text(convert, "-o,--output", arguments.output, "OUT.onnx",
+           "The file to write (default: MODEL's name with .onnx)");
+  add_writing(convert, arguments);
+
+  add_compiling(add(Command::Inspect, "inspect", "Describe a model, and where it can run"), arguments);
+
+  add(Command::Verify, "verify", "Compare an ONNX file with its model by running both (needs Python)");
+
+  CLI::App& ops = add(Command::Ops, "ops", "List the PyTorch operators that opcast compiles");
+  add_text(ops, "PATTERN", arguments.pattern, "", "Part of a name, or a pattern with * and ?");
+  add_destination(ops, arguments);
+
+  add(Command::Targets, "targets", "List the built-in targets");
+}
+
+std::string suggestion(const std::string& word, const Words& candidates) {
+  const std::string match = closest_match(word, candidates);
+  return match.empty() ? "" : cat("; did you mean '", match, "'?");
+}
+
+[[noreturn]] void reject_command(const CLI::App& app, const std::string& word) {
+  Words names = {"--help", "--version"};
+  for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
+  const bool is_path = word.find_first_of("./") != std::string::npos;
+  const std::string hint =
+      is_path ? cat("; did you mean `opcast convert ", word, "`?") : suggestion(word, names);
+  throw UsageError(printable(cat("unknown command '", word, "'", hint)) + "\nSee `opcast --help`.");
+}
+
+std::string describe_extra(const CLI::App& command, const Words& extras) {
+  const auto flag = std::ranges::find_if(extras, [](const std::string& word) { return word.starts_with('-'); });
+  if (flag == extras.end()) {
+    const std::string& word = extras.front();
+    const char* hint = word.ends_with(".onnx")               ? "; the output is given with -o"
+                       : word.find(':') != std::string::npos ? "; each input needs its own --input"
+                                                             : "";
+    return cat("unexpected argument '", word, "'", hint);
+  }
+  const std::string name = flag->substr(0, flag->find('='));
+  Words names;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& known : option->get_lnames()) names.push_back("--" + known);
+  }
+  std::string hint = suggestion(name, names);
+  // As with --opset-version, or --external.
+  for (const std::string& known : names) {
+    const bool is_alike = name.size() > 3 && (name.starts_with(known) || known.starts_with(name));
+    if (hint.empty() && is_alike) hint = cat("; did you mean '", known, "'?");
+  }
+  return cat("unknown option '", name, "'", hint);
+}
+
+[[noreturn]] void reject(const CLI::App& command, const std::string& problem) {
+  throw UsageError(cat(printable(problem), "\nSee `opcast ", command.get_name(), " --help`."));
+}
+
+const CLI::App& find_command(const CLI::App& app, const std::string& name) {
+  for (const CLI::App* command : app.get_subcommands({})) {
+    if (command->get_name() == name) return *command;
+  }
+  reject_command(app, name);
+}
+
+}  // namespace
+
+std::optional<Arguments> parse_arguments(const Words& words) {
+  Arguments arguments;
+  CLI::App app("opcast compiles PyTorch models to ONNX, for the opset and the runtime you name.", "opcast");
+  app.allow_extras()->require_subcommand(0, 1);
+  app.footer(kExamples);
+  app.add_flag("-V,--version", "Print the version and exit");
+  add_commands(app, arguments);
+
+  if (words.empty()) throw UsageError("a command is missing\n" + app.help());
+  if (words[0] == "-h" || words[0] == "--help" || words[0] == "help") {
+    print(words.size() > 1 ? find_command(app, words[1]).help("opcast") : app.help());
+    return std::nullopt;
+  }
+  if (words[0] == "-V" || words[0] == "--version") {
+    print("opcast " OPCAST_VERSION "\n");
+    return std::nullopt;
+  }
+  if (words[0] == "verify") {
+    return Arguments{.command = Command::Verify, .forwarded = {words.begin() + 1, words.end()}};
+  }
+
+  const CLI::App& command = find_command(app, words[0]);
+  try {
+    app.parse(Words(words.rbegin(), words.rend()));
+  } catch (const CLI::CallForHelp&) {
+    print(command.help("opcast"));
+    return std::nullopt;
+  } catch (const CLI::ParseError& error) {
+    reject(command, error.what());
+  }
+  Words extras = app.remaining(true);
+  std::erase(extras, "--");
+  if (!extras.empty()) reject(command, describe_extra(command, extras));
+  if (command.get_option_no_throw("MODEL") != nullptr && arguments.path.empty()) {
+    reject(command, "MODEL is missing");
+  }
+  return arguments;
+}
+
+}  // namespace opcast::cli

@@ -1,0 +1,118 @@
+#include <chrono>
+#include <filesystem>
+#include <system_error>
+
+#include "cli/commands.h"
+#include "cli/graph_facts.h"
+#include "cli/json_output.h"
+#include "cli/terminal.h"
+#include "target/target.h"
+#include "write/write.h"
+
+namespace opcast::cli {
+namespace {
+
+using Clock = std::chrono::steady_clock;
+
+struct Conversion {
+  std::string path;
+  Compiled compiled;
+  Counts casts;
+  WriteResult written;
+  int64_t milliseconds = 0;
+};
+
+std::string output_path(const Arguments& arguments) {
+  if (arguments.output == "-") throw UsageError("-o needs a file; opcast does not write to a pipe");
+  std::string path = arguments.output;
+  if (path.empty()) path = std::filesystem::path(arguments.path).replace_extension(".onnx");
+  for (const std::string& input : {arguments.path, arguments.target.value_or("")}) {
+    for (const std::string& output : {path, path + ".data"}) {
+      std::error_code missing;
+      if (!std::filesystem::equivalent(input, output, missing)) continue;
+      throw UsageError(cat("the output ", printable(output),
+                           " is the same file as the input; choose another with -o"));
+    }
+  }
+  return path;
+}
+
+WriteResult write_with_progress(const Conversion& conversion, const Arguments& arguments) {
+  const Compiled& compiled = conversion.compiled;
+  WriteOptions options;
+  options.opset = compiled.opset;
+  options.highest_ir_version = compiled.target->highest_ir_version;
+  if (arguments.external_data) options.external_data = ExternalData::Always;
+  ProgressLine line("writing weights");
+  if (!arguments.quiet) {
+    options.progress = [&](uint64_t done, uint64_t total) { line.update(done, total); };
+  }
+  return write_model(*compiled.graph, options, conversion.path);
+}
+
+void print_summary(const Conversion& conversion) {
+  const auto& [path, compiled, casts, written, milliseconds] = conversion;
+  Table table = {{"opset", cat(compiled.opset, " (IR version ", written.ir_version, "), for ",
+                               compiled.target->name)}};
+  add_port_rows(table, "inputs", inputs_of(*compiled.graph));
+  add_port_rows(table, "outputs", outputs_of(*compiled.graph));
+  table.push_back({"graph", cat(counted(written.nodes, "node"), ", ",
+                                counted(written.initializers, "initializer"))});
+  table.push_back({"size", cat(readable_bytes(written.file_bytes),
+                               written.data_path.empty() ? "" : ", with " + written.data_path)});
+  const char* label = "casts added";
+  for (const auto& [reason, count] : most_frequent_first(casts)) {
+    table.push_back({label, cat(count, " x ", reason)});
+    label = "";
+  }
+  table.push_back({"notes", compiled.notes.empty() ? "none" : to_string(compiled.notes.size())});
+  table.push_back({"time", cat(milliseconds, " ms")});
+  print(cat("wrote ", printable(path), "\n", tabulate(table, "  ")));
+}
+
+void print_json_summary(const Conversion& conversion) {
+  const auto& [path, compiled, casts, written, milliseconds] = conversion;
+  print_json({{"ok", "true"},
+              {"path", json_quoted(path)},
+              {"data_path", json_or_null(written.data_path)},
+              {"opset", to_string(compiled.opset)},
+              {"ir_version", to_string(written.ir_version)},
+              {"target", json_quoted(compiled.target->name)},
+              {"inputs", to_json(inputs_of(*compiled.graph))},
+              {"outputs", to_json(outputs_of(*compiled.graph))},
+              {"nodes", to_string(written.nodes)},
+              {"operators", to_json(count_ops(*compiled.graph))},
+              {"initializers", to_string(written.initializers)},
+              {"bytes", to_string(written.file_bytes)},
+              {"casts_added", to_json(casts)},
+              {"notes", to_json(compiled.notes)},
+              {"seconds", to_string(static_cast<double>(milliseconds) / 1000)}});
+}
+
+}  // namespace
+
+void run_convert(const Arguments& arguments) {
+  const Clock::time_point start = Clock::now();
+  CompileOptions options = compile_options(arguments);
+  CastLedger ledger;
+  options.after_pass = [&ledger, dump = options.after_pass](std::string_view pass, const Graph& graph) {
+    if (pass == "lower" || pass == "optimise") ledger.record_own_casts(graph);
+    dump(pass, graph);
+  };
+
+  const FrontEnd model = open_model(arguments.path, arguments.model);
+  Conversion conversion{.path = output_path(arguments), .compiled = compile(model, options)};
+  conversion.casts = ledger.added_casts(*conversion.compiled.graph);
+  conversion.written = write_with_progress(conversion, arguments);
+  conversion.milliseconds =
+      std::chrono::duration_cast<std::chrono::milliseconds>(Clock::now() - start).count();
+
+  for (const Note& note : conversion.compiled.notes) print_warning(to_string(note));
+  if (arguments.json) {
+    print_json_summary(conversion);
+  } else if (!arguments.quiet) {
+    print_summary(conversion);
+  }
+}
+
+}  // namespace opcast::cli

@@ -1,0 +1,114 @@
+// Runs a subcommand, and turns each way in which it can end into an exit status.
+#include <algorithm>
+#include <atomic>
+#include <csignal>
+#include <new>
+
+#include "cli/commands.h"
+#include "cli/json_output.h"
+#include "cli/terminal.h"
+#include "support/interrupt.h"
+
+namespace opcast::cli {
+namespace {
+
+constexpr int kCannotCompile = 1;
+constexpr int kBadRequest = 2;
+
+// A signal handler can reach nothing but a global.
+std::atomic<int> stop_signal = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
+
+// The first signal unwinds, which removes temporary files. A second one ends the process at once.
+void catch_signals() {
+  struct sigaction action {};
+  action.sa_handler = [](int signal) { stop_signal = signal; };
+  action.sa_flags = static_cast<int>(SA_RESETHAND | SA_RESTART);
+  for (const int signal : {SIGINT, SIGTERM, SIGHUP}) {
+    struct sigaction inherited {};
+    sigaction(signal, nullptr, &inherited);
+    if (inherited.sa_handler != SIG_IGN) sigaction(signal, &action, nullptr);  // as under nohup
+  }
+  std::signal(SIGXFSZ, SIG_IGN);  // so that the write fails, and is reported
+}
+
+void run(const Arguments& arguments) {
+  switch (arguments.command) {
+    case Command::Convert: return run_convert(arguments);
+    case Command::Inspect: return run_inspect(arguments);
+    case Command::Verify: return run_verify(arguments);
+    case Command::Ops: return run_ops(arguments);
+    case Command::Targets: return run_targets(arguments);
+  }
+}
+
+struct Failure {
+  int status;
+  const char* kind;
+  std::string message;
+  std::vector<Refusal> refusals;
+};
+
+std::optional<Failure> run_and_catch(const Strings& words) {
+  try {
+    const InterruptScope scope([] { return stop_signal != 0; });
+    if (const std::optional<Arguments> arguments = parse_arguments(words)) run(*arguments);
+    return std::nullopt;
+  } catch (const UnsupportedError& error) {
+    return Failure{kCannotCompile, "unsupported", error.what(), error.refusals()};
+  } catch (const Declined& error) {
+    const UnsupportedError refusal({{.reason = error.what(), .advice = error.advice()}});
+    return Failure{kCannotCompile, "unsupported", refusal.what(), refusal.refusals()};
+  } catch (const UsageError& error) {
+    return Failure{kBadRequest, "usage", error.what()};
+  } catch (const FormatError& error) {
+    return Failure{kBadRequest, "format", error.what()};
+  } catch (const WriteError& error) {
+    return Failure{kBadRequest, "write", error.what()};
+  } catch (const Interrupted& error) {
+    return Failure{kCannotCompile, "interrupted", error.what()};
+  } catch (const std::bad_alloc&) {
+    return Failure{kCannotCompile, "memory", "out of memory"};
+  } catch (const InternalError& error) {
+    return Failure{kCannotCompile, "internal", error.what()};
+  } catch (const std::exception& error) {
+    return Failure{kCannotCompile, "internal", InternalError(error.what()).what()};
+  }
+}
+
+// Whatever a message quotes from a file, only its line breaks reach the terminal as they are.
+std::string printable_lines(std::string_view text) {
+  std::string lines;
+  for (size_t end = text.find('\n'); end != std::string_view::npos; end = text.find('\n')) {
+    lines += printable(text.substr(0, end)) + "\n";
+    text.remove_prefix(end + 1);
+  }
+  return lines + printable(text);
+}
+
+void report(const Failure& failure, bool as_json) {
+  print_error(printable_lines(failure.message));
+  if (!as_json) return;
+  try {
+    print_json({{"ok", "false"},
+                {"error", json_quoted(failure.kind)},
+                {"message", json_quoted(failure.message)},
+                {"refusals", to_json(failure.refusals)}});
+  } catch (const WriteError&) {  // NOLINT(bugprone-empty-catch): standard error has the message
+  }
+}
+
+int run_command(const Strings& words) {
+  catch_signals();
+  const std::optional<Failure> failure = run_and_catch(words);
+  if (failure) report(*failure, std::ranges::count(words, "--json") != 0);
+  // A shell stops its script only if the command dies of the signal.
+  if (stop_signal != 0) std::raise(stop_signal);
+  return failure ? failure->status : 0;
+}
+
+}  // namespace
+}  // namespace opcast::cli
+
+int main(int argc, char** argv) {
+  return opcast::cli::run_command({argv + std::min(argc, 1), argv + argc});
+}
