@@ -59,7 +59,8 @@ void add_destination(CLI::App& command, Arguments& arguments) {
 void add_model(CLI::App& command, Arguments& arguments) {
   add_text(command, "MODEL", arguments.path, "", "The archive to read");
   add_repeated(command, "-i,--input", arguments.inputs, "SPEC", "An input's name, type and shape");
-  add_text(command, "--method", arguments.method, "NAME", "A TorchScript method other than forward");
+  add_text(command, "--method", arguments.method, "NAME",
+           "A TorchScript method other than forward");
   add_text(command, "--model", arguments.model, "NAME", "One of several models in a .pt2");
   command.footer(kSpecHelp);
 }
@@ -70,7 +71,8 @@ void add_compiling(CLI::App& command, Arguments& arguments) {
   command.add_flag("--int32", arguments.int32, "Narrow int64 tensors to int32");
   command.add_flag("--strict", arguments.strict, "Refuse wherever there would be a note");
   command.add_flag("--fallthrough", arguments.fallthrough, "Keep an unknown op as a custom node");
-  command.add_flag("--state-io", arguments.state_io, "Make mutated buffers inputs as well as outputs");
+  command.add_flag("--state-io", arguments.state_io,
+                   "Make mutated buffers inputs as well as outputs");
   command.add_flag("--no-optimize", arguments.no_optimize, "Skip the optimiser");
 }
 
@@ -97,9 +99,11 @@ void add_commands(CLI::App& app, Arguments& arguments) {
            "The file to write (default: MODEL's name with .onnx)");
   add_writing(convert, arguments);
 
-  add_compiling(add(Command::Inspect, "inspect", "Describe a model, and where it can run"), arguments);
+  add_compiling(add(Command::Inspect, "inspect", "Describe a model, and where it can run"),
+                arguments);
 
-  add(Command::Verify, "verify", "Compare an ONNX file with its model by running both (needs Python)");
+  add(Command::Verify, "verify",
+      "Compare an ONNX file with its model by running both (needs Python)");
 
   CLI::App& ops = add(Command::Ops, "ops", "List the PyTorch operators that opcast compiles");
   add_text(ops, "PATTERN", arguments.pattern, "", "Part of a name, or a pattern with * and ?");
@@ -123,7 +127,8 @@ std::string suggestion(const std::string& word, const Words& candidates) {
 }
 
 std::string describe_extra(const CLI::App& command, const Words& extras) {
-  const auto flag = std::ranges::find_if(extras, [](const std::string& word) { return word.starts_with('-'); });
+  const auto flag =
+      std::ranges::find_if(extras, [](const std::string& word) { return word.starts_with('-'); });
   if (flag == extras.end()) {
     const std::string& word = extras.front();
     const char* hint = word.ends_with(".onnx")               ? "; the output is given with -o"
@@ -160,10 +165,11 @@ const CLI::App& find_command(const CLI::App& app, const std::string& name) {
 
 std::optional<Arguments> parse_arguments(const Words& words) {
   Arguments arguments;
-  CLI::App app("opcast compiles PyTorch models to ONNX, for the opset and the runtime you name.", "opcast");
+  CLI::App app("opcast compiles PyTorch models to ONNX, for the opset and the runtime you name.",
+               "opcast");
   app.allow_extras()->require_subcommand(0, 1);
   app.footer(kExamples);
-  app.add_flag("-V,--version", "Print the version and exit");
+  app.add_flag("-V,--version")->description("Print the version and exit");
   add_commands(app, arguments);
 
   if (words.empty()) throw UsageError("a command is missing\n" + app.help());

@@ -95,7 +95,8 @@ void run_convert(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
   CompileOptions options = compile_options(arguments);
   CastLedger ledger;
-  options.after_pass = [&ledger, dump = options.after_pass](std::string_view pass, const Graph& graph) {
+  options.after_pass = [&ledger, dump = options.after_pass](std::string_view pass,
+                                                            const Graph& graph) {
     if (pass == "lower" || pass == "optimise") ledger.record_own_casts(graph);
     dump(pass, graph);
   };

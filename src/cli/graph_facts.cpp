@@ -39,7 +39,8 @@ std::string axis_name(const Dim& dim) {
 void add_port_rows(Table& table, const std::string& label, const Ports& ports) {
   if (ports.empty()) table.push_back({label, "none"});
   for (const Port& port : ports) {
-    table.push_back({&port == ports.data() ? label : "", cat(port.name, ": ", type_text(port.type))});
+    table.push_back(
+        {&port == ports.data() ? label : "", cat(port.name, ": ", type_text(port.type))});
   }
 }
 
@@ -83,7 +84,8 @@ Counts CastLedger::added_casts(const Graph& graph) const {
   std::unordered_map<const Node*, Op> first_user;
   for_each_node(graph.body, [&](const Node& node) {
     for (const Value input : node.inputs) {
-      if (input && input.produced_by(Op::Cast) != nullptr) first_user.emplace(input->producer, node.op);
+      if (input && input.produced_by(Op::Cast) != nullptr)
+        first_user.emplace(input->producer, node.op);
     }
   });
   Counts counts;
@@ -93,7 +95,8 @@ Counts CastLedger::added_casts(const Graph& graph) const {
     const auto user = first_user.find(&node);
     const Node* source = node.input(0)->producer;
     // A widening serves the op that follows, and a narrowing restores the result of the one before.
-    const bool serves_user = user != first_user.end() && (holds_exactly(to, from) || source == nullptr);
+    const bool serves_user =
+        user != first_user.end() && (holds_exactly(to, from) || source == nullptr);
     const std::string why = serves_user         ? cat("for ", user->second)
                             : source != nullptr ? cat("after ", source->op)
                                                 : "for an output";

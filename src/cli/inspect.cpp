@@ -24,7 +24,7 @@ struct Description {
 struct Verdict {
   std::string target;
   std::optional<int> lowest_opset;
-  int opset = 0;     // the one asked for, or the target's default
+  int opset = 0;      // the one asked for, or the target's default
   Refusals blockers;  // at that opset
   Refusals below;     // at the opset below the lowest
   std::vector<Note> notes;
@@ -85,7 +85,8 @@ std::string list_refusals(const Refusals& refusals) {
     places.push_back(place);
     if (places.size() <= kShown) text += cat("  ", refusal, "\n");
   }
-  if (places.size() > kShown) text += cat("  and ", places.size() - kShown, " more; --json lists all\n");
+  if (places.size() > kShown)
+    text += cat("  and ", places.size() - kShown, " more; --json lists all\n");
   return text;
 }
 
@@ -98,13 +99,16 @@ void print_obstacles(const std::vector<Verdict>& verdicts) {
     if (text.empty()) continue;
     auto section = std::ranges::find(sections, text, [](const auto& entry) { return entry.first; });
     if (section == sections.end()) section = sections.emplace(sections.end(), text, Strings());
-    section->second.push_back(cat(printable(verdict.target), " at opset ",
-                                  is_blocked ? verdict.opset : verdict.lowest_opset.value_or(0) - 1));
+    section->second.push_back(
+        cat(printable(verdict.target), " at opset ",
+            is_blocked ? verdict.opset : verdict.lowest_opset.value_or(0) - 1));
   }
-  for (const auto& [text, places] : sections) print(cat("\nwhat blocks ", join(places, ", "), "\n", text));
+  for (const auto& [text, places] : sections)
+    print(cat("\nwhat blocks ", join(places, ", "), "\n", text));
 }
 
-void print_report(const std::string& path, const Description& model, const std::vector<Verdict>& verdicts) {
+void print_report(const std::string& path, const Description& model,
+                  const std::vector<Verdict>& verdicts) {
   Table facts = {{"format", model.format == "pt2" ? "torch.export archive" : "TorchScript"}};
   if (model.is_complete) {
     add_port_rows(facts, "inputs", model.inputs);
@@ -125,11 +129,13 @@ void print_report(const std::string& path, const Description& model, const std::
   Table targets;
   for (const Verdict& verdict : verdicts) {
     const std::string outcome = !verdict.blockers.empty() ? "blocked"
-                                : verdict.notes.empty()   ? "works"
-                                                          : "works, with " + counted(verdict.notes.size(), "note");
-    targets.push_back({verdict.target,
-                       verdict.lowest_opset ? cat("lowest opset ", *verdict.lowest_opset) : "no opset works",
-                       cat("at opset ", verdict.opset, ": ", outcome)});
+                                : verdict.notes.empty()
+                                    ? "works"
+                                    : "works, with " + counted(verdict.notes.size(), "note");
+    targets.push_back(
+        {verdict.target,
+         verdict.lowest_opset ? cat("lowest opset ", *verdict.lowest_opset) : "no opset works",
+         cat("at opset ", verdict.opset, ": ", outcome)});
   }
   print("\ntargets\n" + tabulate(targets, "  "));
   print_obstacles(verdicts);
@@ -140,12 +146,13 @@ void print_report(const std::string& path, const Description& model, const std::
 void print_json_report(const Description& model, const std::vector<Verdict>& verdicts) {
   JsonFields targets;
   for (const Verdict& verdict : verdicts) {
-    targets.emplace_back(verdict.target, json_object({{"lowest_opset", json_or_null(verdict.lowest_opset)},
-                                                      {"opset", to_string(verdict.opset)},
-                                                      {"works", json_bool(verdict.blockers.empty())},
-                                                      {"blockers", to_json(verdict.blockers)},
-                                                      {"blockers_below_lowest", to_json(verdict.below)},
-                                                      {"notes", to_json(verdict.notes)}}));
+    targets.emplace_back(verdict.target,
+                         json_object({{"lowest_opset", json_or_null(verdict.lowest_opset)},
+                                      {"opset", to_string(verdict.opset)},
+                                      {"works", json_bool(verdict.blockers.empty())},
+                                      {"blockers", to_json(verdict.blockers)},
+                                      {"blockers_below_lowest", to_json(verdict.below)},
+                                      {"notes", to_json(verdict.notes)}}));
   }
   print_json({{"ok", "true"},
               {"format", json_quoted(model.format)},
@@ -166,7 +173,8 @@ void run_inspect(const Arguments& arguments) {
   const FrontEnd model = open_model(arguments.path, arguments.model);
   const Description description = describe(arguments, model, options);
   std::vector<Verdict> verdicts;
-  for (const std::string& target : arguments.target ? Strings{*arguments.target} : builtin_target_names()) {
+  for (const std::string& target :
+       arguments.target ? Strings{*arguments.target} : builtin_target_names()) {
     options.target = target;
     verdicts.push_back(judge(model, options));
   }

@@ -25,7 +25,9 @@ std::string json_object(const JsonFields& fields) {
 }
 
 std::string json_or_null(std::optional<int> number) { return number ? to_string(*number) : "null"; }
-std::string json_or_null(std::string_view text) { return text.empty() ? "null" : json_quoted(text); }
+std::string json_or_null(std::string_view text) {
+  return text.empty() ? "null" : json_quoted(text);
+}
 
 std::string to_json(const std::string& text) { return json_quoted(text); }
 

@@ -33,11 +33,16 @@ void catch_signals() {
 
 void run(const Arguments& arguments) {
   switch (arguments.command) {
-    case Command::Convert: return run_convert(arguments);
-    case Command::Inspect: return run_inspect(arguments);
-    case Command::Verify: return run_verify(arguments);
-    case Command::Ops: return run_ops(arguments);
-    case Command::Targets: return run_targets(arguments);
+    case Command::Convert:
+      return run_convert(arguments);
+    case Command::Inspect:
+      return run_inspect(arguments);
+    case Command::Verify:
+      return run_verify(arguments);
+    case Command::Ops:
+      return run_ops(arguments);
+    case Command::Targets:
+      return run_targets(arguments);
   }
 }
 

@@ -10,7 +10,9 @@ namespace opcast::cli {
 void run_ops(const Arguments& arguments) {
   Strings names = lowering_rules().names();
   const std::string pattern = cat("*", arguments.pattern, "*");
-  std::erase_if(names, [&](const std::string& name) { return fnmatch(pattern.c_str(), name.c_str(), 0) != 0; });
+  std::erase_if(names, [&](const std::string& name) {
+    return fnmatch(pattern.c_str(), name.c_str(), 0) != 0;
+  });
   if (arguments.json) {
     print_json({{"ok", "true"}, {"ops", to_json(names)}});
   } else {

@@ -36,7 +36,9 @@ void print_labelled(std::string_view label, std::string_view colour, std::string
 }
 
 size_t width_of(std::string_view text) {
-  const auto starts_letter = [](char byte) { return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U; };
+  const auto starts_letter = [](char byte) {
+    return (static_cast<unsigned char>(byte) & 0xC0U) != 0x80U;
+  };
   return static_cast<size_t>(std::ranges::count_if(text, starts_letter));
 }
 

@@ -182,7 +182,7 @@ class SpecParser {
     return parse_number<double>(value).has_value();
   }
 
-  // An x separates only where a size stands beside it, so that "max_len" stays one word.
+  // An x separates only where it stands between sizes and words, so "max1" stays one word.
   static std::string with_commas_for_times(std::string_view text) {
     std::string result(text);
     constexpr std::string_view kTimes = "\xc3\x97";
@@ -191,9 +191,12 @@ class SpecParser {
     }
     if (result.find(',') != kNowhere) return result;
     const auto is_size = [](char c) { return is_digit(c) || c == '?' || c == '-' || c == ' '; };
-    for (size_t i = 1; i + 1 < result.size(); ++i) {
-      const bool is_times = result[i] == 'x' || result[i] == 'X';
-      if (is_times && (is_size(result[i - 1]) || is_size(result[i + 1]))) result[i] = ',';
+    const auto is_times = [&](size_t i) { return result[i] == 'x' || result[i] == 'X'; };
+    bool follows_a_size = false;
+    for (size_t i = 1; i < result.size(); ++i)
+      follows_a_size |= is_times(i) && is_size(result[i - 1]);
+    for (size_t i = 1; follows_a_size && i + 1 < result.size(); ++i) {
+      if (is_times(i) && (is_size(result[i - 1]) || is_size(result[i + 1]))) result[i] = ',';
     }
     return result;
   }
