@@ -18,12 +18,14 @@ size_t bytes_of(int64_t count, DType dtype) {
 
 class Stored final : public Elements {
  public:
-  Stored(DType dtype, StoragePtr storage) : Elements(dtype, {}), storage_(std::move(storage)) {}
+  Stored(DType dtype, StoragePtr storage, bool is_computed)
+      : Elements(dtype, {}), storage_(std::move(storage)), is_computed_(is_computed) {}
 
   void read(int64_t first, int64_t count, std::byte* into) const override {
     storage_->read(bytes_of(first, dtype()), {into, bytes_of(count, dtype())});
   }
   const std::byte* memory() const override { return storage_->memory(); }
+  bool is_computed() const override { return is_computed_; }
   void verify() const override { storage_->verify(); }
 
  private:
@@ -37,6 +39,7 @@ class Stored final : public Elements {
   size_t step_hash() const override { return std::hash<const void*>()(identity()); }
 
   StoragePtr storage_;
+  bool is_computed_;
 };
 
 class Converted final : public Elements {
@@ -152,6 +155,10 @@ bool Elements::is_scattered() const {
   return std::ranges::any_of(sources_, [](const auto& source) { return source->is_scattered(); });
 }
 
+bool Elements::is_computed() const {
+  return std::ranges::all_of(sources_, [](const auto& source) { return source->is_computed(); });
+}
+
 void Elements::verify() const {
   for (const ElementsPtr& source : sources_) source->verify();
 }
@@ -169,8 +176,8 @@ size_t Elements::recipe_hash() const {
   return hash;
 }
 
-ElementsPtr stored_elements(DType dtype, StoragePtr storage) {
-  return std::make_shared<Stored>(dtype, std::move(storage));
+ElementsPtr stored_elements(DType dtype, StoragePtr storage, bool is_computed) {
+  return std::make_shared<Stored>(dtype, std::move(storage), is_computed);
 }
 
 ElementsPtr cast_elements(ElementsPtr source, DType dtype) {

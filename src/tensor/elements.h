@@ -29,6 +29,8 @@ class Elements {
   virtual const std::byte* memory() const { return nullptr; }
   // Whether it jumps about in its storage, so that few large reads beat many small ones.
   virtual bool is_scattered() const;
+  // Whether it draws only on bytes that opcast made, and on no weight.
+  virtual bool is_computed() const;
   // Throws FormatError if a storage that it draws on is damaged.
   virtual void verify() const;
 
@@ -45,7 +47,7 @@ class Elements {
   int64_t steps_ = 1;
 };
 
-ElementsPtr stored_elements(DType dtype, StoragePtr storage);
+ElementsPtr stored_elements(DType dtype, StoragePtr storage, bool is_computed = false);
 ElementsPtr cast_elements(ElementsPtr source, DType dtype);
 // Each factor in turn applies to `run` elements, and then the factors start over.
 ElementsPtr scaled_elements(const ElementsPtr& source, Floats factors, int64_t run);

@@ -16,8 +16,6 @@
 namespace opcast {
 namespace {
 
-// Up to here, tensors are compared by their contents.
-constexpr uint64_t kSmallBytes = 4096;
 // Far past any real tensor, and low enough that sums and byte counts cannot overflow.
 constexpr int64_t kMostElements = int64_t{1} << 40;
 // Of a tensor that is read into memory whole.
@@ -103,6 +101,11 @@ std::string verified_bytes(const Tensor& tensor) {
   return bytes;
 }
 
+// Layers compute equal masks and tables, which are worth finding even at some size.
+bool is_compared_by_contents(const Tensor& tensor) {
+  return tensor.bytes() <= 4096 || (tensor.bytes() <= 2 << 20 && tensor.elements().is_computed());
+}
+
 template <typename Number>
 std::vector<Number> numbers_of(const Tensor& tensor, DType dtype) {
   const std::string bytes = verified_bytes(tensor);
@@ -145,7 +148,7 @@ Tensor Tensor::from_bytes(DType dtype, Ints shape, std::vector<std::byte> bytes)
           "a constant's bytes do not fill its shape");
   const auto owner = std::make_shared<const std::vector<std::byte>>(std::move(bytes));
   return {dtype, std::move(shape),
-          stored_elements(dtype, borrow_memory(owner->data(), owner->size(), owner))};
+          stored_elements(dtype, borrow_memory(owner->data(), owner->size(), owner), true)};
 }
 
 Tensor Tensor::from_ints(DType dtype, Ints shape, const Ints& values) {
@@ -263,14 +266,15 @@ bool Tensor::same_as(const Tensor& other) const {
   if (dtype_ != other.dtype_ || shape_ != other.shape_) return false;
   if (!elements_ || !other.elements_) return elements_ == other.elements_;
   if (elements_->same_recipe(*other.elements_)) return true;
-  return bytes() <= kSmallBytes && verified_bytes(*this) == verified_bytes(other);
+  return is_compared_by_contents(*this) && is_compared_by_contents(other) &&
+         verified_bytes(*this) == verified_bytes(other);
 }
 
 size_t Tensor::hash() const {
   auto hash = static_cast<size_t>(dtype_);
   for (const int64_t size : shape_) hash = mix_hash(hash, static_cast<size_t>(size));
   if (!elements_) return hash;
-  if (bytes() > kSmallBytes) return mix_hash(hash, elements_->recipe_hash());
+  if (!is_compared_by_contents(*this)) return mix_hash(hash, elements_->recipe_hash());
   return mix_hash(hash, std::hash<std::string>()(verified_bytes(*this)));
 }
 

@@ -11,6 +11,7 @@
 #include "version.h"
 #include "write/names.h"
 #include "write/proto.h"
+#include "write/stored_weights.h"
 
 namespace opcast {
 namespace {
@@ -42,14 +43,6 @@ std::string describe(const Origin& origin) {
   if (origin.line > 0) add("line", to_string(origin.line));
   return text.empty() ? text : text + "}";
 }
-
-struct TensorHash {
-  size_t operator()(const Tensor& tensor) const { return tensor.hash(); }
-};
-struct SameTensor {
-  bool operator()(const Tensor& a, const Tensor& b) const { return a.same_as(b); }
-};
-using TensorNames = std::unordered_map<Tensor, std::string, TensorHash, SameTensor>;
 
 // The fields of one GraphProto, each encoded as it is met.
 struct GraphFields {
@@ -124,18 +117,20 @@ class Encoder {
     const bool weights_are_inputs = options_.keep_initializers_as_inputs || !options_.export_params;
     const bool share_transposes = options_.share_transposed_weights && !weights_are_inputs;
     const Values constants = main_constants();
-    TensorNames stored;
+    StoredWeights stored;
     const auto store = [&](Value value) {
       const Tensor& tensor = *value.constant();
       const bool is_input = weights_are_inputs && !value->name.empty();
-      const bool is_shared = !is_input && tensor.bytes() >= kInlineTensorBytes;
-      if (const auto same = is_shared ? stored.find(tensor) : stored.end(); same != stored.end()) {
-        name_of(value) = same->second;
+      if (const std::string* same = is_input ? nullptr : stored.find(tensor)) {
+        name_of(value) = *same;
         return;
       }
       const std::string& name = name_of(value) = constant_name(value);
-      if (is_shared) stored.emplace(tensor, name);
-      if (is_input) declare(fields.inputs, proto::graph::kInput, name, value.type());
+      if (is_input) {
+        declare(fields.inputs, proto::graph::kInput, name, value.type());
+      } else {
+        stored.add(tensor, name);
+      }
       if (!is_input || options_.export_params) model_.initializers.push_back({name, tensor});
     };
 
@@ -148,19 +143,18 @@ class Encoder {
       }
     }
     for (const Value value : transposes) {
-      const auto original = stored.find(value.constant()->permuted({1, 0}));
-      if (original == stored.end()) {
+      const std::string* original = stored.find_recipe(value.constant()->permuted({1, 0}));
+      if (original == nullptr) {
         store(value);
         continue;
       }
-      name_of(value) = value_names_.make(original->second + ".T");
-      add_glue(fields, "Transpose", {original->second}, name_of(value), {{"perm", Ints{1, 0}}});
+      name_of(value) = value_names_.make(*original + ".T");
+      add_glue(fields, "Transpose", {*original}, name_of(value), {{"perm", Ints{1, 0}}});
     }
   }
 
   static bool is_transposed_weight(const Tensor& tensor) {
-    constexpr uint64_t kBytesWorthANode = 1 << 14;
-    return tensor.rank() == 2 && tensor.bytes() >= kBytesWorthANode &&
+    return tensor.rank() == 2 && tensor.bytes() >= kInlineTensorBytes &&
            tensor.permuted({1, 0}).elements().steps() < tensor.elements().steps();
   }
 
@@ -227,14 +221,18 @@ class Encoder {
         !domain.empty()) {
       message.add_string(proto::node::kDomain, domain);
       const auto version = options_.custom_opsets.find(domain);
-      domains_[domain] = version == options_.custom_opsets.end() ? 1 : version->second;
+      domains_[domain] =
+          version != options_.custom_opsets.end()
+              ? version->second
+              : std::max(domains_[domain], node.attributes.int_or("domain_version", 1));
     }
     ++model_.nodes;
   }
 
   void add_attributes(const Node& node, const std::string& node_name, Writer& message) {
     for (const auto& [name, attribute] : node.attributes) {
-      if (node.op == Op::Custom && (name == "domain" || name == "op_type")) continue;
+      const bool names_the_op = name == "domain" || name == "domain_version" || name == "op_type";
+      if (node.op == Op::Custom && names_the_op) continue;
       proto::add_attribute(message, name, attribute);
     }
     for (size_t i = 0; i < node.regions.size(); ++i) {
