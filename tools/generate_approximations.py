@@ -15,7 +15,7 @@ import mpmath as mp
 
 Function = Callable[[Any], Any]
 
-_NODES = 56
+_NODES = 72
 _SMALLEST_TERM = 2e-17
 _OUTPUT = Path(__file__).parent.parent / "data" / "math" / "approximations.txt"
 

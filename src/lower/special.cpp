@@ -166,18 +166,18 @@ Value incomplete_gamma(Value a, Value x, bool upper) {
   x = expand(cast(x, DType::F64), shape);
   if (x.numel() == 0) return cast(x, dtype);
   const Value factor = exp(a * log(x) - x - log_gamma_of_positive(a));
-  const Value ordinary =
-      logical_and(logical_and(greater(a, 0), greater(x, 0)), is_finite(a + x));
+  const Value ordinary = logical_and(logical_and(greater(a, 0), greater(x, 0)), is_finite(a + x));
   const Value by_series = less(x, a + 1);
   constexpr double kTolerance = 1e-14;
 
   // Each method gets a harmless argument where the other one applies.
   const Value low = where(logical_and(ordinary, by_series), x, 0);
   const Value order = where(ordinary, a, 1);
-  const Value series = converged({1.0 / order, 1.0 / order}, kTolerance, [&](Value n, const Values& now) {
-    const Value term = now[1] * low / (order + n);
-    return Values{now[0] + term, term};
-  });
+  const Value series =
+      converged({1.0 / order, 1.0 / order}, kTolerance, [&](Value n, const Values& now) {
+        const Value term = now[1] * low / (order + n);
+        return Values{now[0] + term, term};
+      });
   // Legendre's continued fraction, by Lentz's ratios of successive numerators and denominators.
   const Value by_fraction = logical_and(ordinary, logical_not(by_series));
   const Value shape_parameter = where(by_fraction, a, 1);

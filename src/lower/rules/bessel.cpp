@@ -35,7 +35,8 @@ Value shifted_sine(Value x, Value shift) {
 // Y far from 0, or a quarter turn ahead of it, J.
 Value wave(Value x, int order, double lead) {
   const Value u = 1.0 / square(x);
-  const Value shift = approximation(cat("phase", order), u) / x + (lead - (2 * order + 1) * kPi / 4);
+  const Value shift =
+      approximation(cat("phase", order), u) / x + (lead - (2 * order + 1) * kPi / 4);
   return approximation(cat("modulus", order), u) / sqrt(x) * shifted_sine(x, shift);
 }
 

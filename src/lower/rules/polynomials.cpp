@@ -22,7 +22,8 @@ Value evaluate(Value degree, Value first, const Recurrence& next) {
     const Value goes_on = greater_equal(degree, k + 1);
     return Values{where(goes_on, next(k, now[0], now[1]), now[0]), now[0]};
   };
-  const Value value = iterate(max(b.as_dim(highest) - 1, 0), {linear, full_like(linear, 1)}, raise)[0];
+  const Value value =
+      iterate(max(b.as_dim(highest) - 1, 0), {linear, full_like(linear, 1)}, raise)[0];
   return where(greater_equal(degree, 1), value, cast(greater(degree, -1), first.dtype()));
 }
 
@@ -30,8 +31,9 @@ Value evaluate(Value degree, Value first, const Recurrence& next) {
 Rule chebyshev(double slope, double offset, bool shifted) {
   return float_formula2([=](Value x, Value degree) {
     const Value t = shifted ? x * 2 - 1 : x;
-    return evaluate(degree, t * slope + offset,
-                    [&](Value, Value current, Value previous) { return t * 2 * current - previous; });
+    return evaluate(degree, t * slope + offset, [&](Value, Value current, Value previous) {
+      return t * 2 * current - previous;
+    });
   });
 }
 
@@ -39,9 +41,10 @@ Rule chebyshev(double slope, double offset, bool shifted) {
 Rule hermite(double scale) {
   return float_formula2([scale](Value x, Value degree) {
     const Value too_high = greater_equal(degree, x.dtype() == DType::F64 ? 513 : 129);
-    const Value value = evaluate(where(too_high, 0, degree), x * scale, [&](Value k, Value current, Value previous) {
-      return x * scale * current - k * scale * previous;
-    });
+    const Value value = evaluate(where(too_high, 0, degree), x * scale,
+                                 [&](Value k, Value current, Value previous) {
+                                   return x * scale * current - k * scale * previous;
+                                 });
     return where(too_high, kNaN, value);
   });
 }

@@ -16,7 +16,9 @@ Value log_normal_cdf(Value x) {
   return where(less(x, 0), log(half) - square(t), log_one_plus(-half * exp(-square(t))));
 }
 
-Value normal_quantile(Value p) { return inverse_erf(p * 2 - 1, -log(p * 4 * (1.0 - p))) * kRootTwo; }
+Value normal_quantile(Value p) {
+  return inverse_erf(p * 2 - 1, -log(p * 4 * (1.0 - p))) * kRootTwo;
+}
 
 Value trigamma(Value x) {
   const Value reflects = less(x, 0.5);
@@ -32,7 +34,8 @@ Arg polygamma(const Call& c) {
   require(n >= 0, "the order is negative");
   if (n < 2) return cast(n == 0 ? digamma(x) : trigamma(x), result);
   const double s = static_cast<double>(n) + 1;
-  return cast(hurwitz_zeta(Operand(s).like(x), x) * (std::tgamma(s) * (n % 2 == 0 ? -1 : 1)), result);
+  return cast(hurwitz_zeta(Operand(s).like(x), x) * (std::tgamma(s) * (n % 2 == 0 ? -1 : 1)),
+              result);
 }
 
 Arg multivariate_log_gamma(const Call& c) {
@@ -42,7 +45,8 @@ Arg multivariate_log_gamma(const Call& c) {
   if (x.numel() == 0) return cast(x, result);
   const Value arguments = unsqueeze(x, {-1}) - cast(iota(c.builder(), p), x.dtype()) * 0.5;
   const auto order = static_cast<double>(p);
-  return cast(reduce_sum(log_gamma(arguments), {-1}) + order * (order - 1) * std::log(kPi) / 4, result);
+  return cast(reduce_sum(log_gamma(arguments), {-1}) + order * (order - 1) * std::log(kPi) / 4,
+              result);
 }
 
 }  // namespace
