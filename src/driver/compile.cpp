@@ -65,19 +65,6 @@ void check_boundary(const Graph& graph, Diagnostics& diagnostics) {
         {nullptr, "", "the model returns no tensor", "return the values that you need"});
 }
 
-InputRanges declared_ranges(const Graph& graph, const CompileOptions& options) {
-  InputRanges ranges = options.input_ranges;
-  size_t position = 0;
-  for (const InputSpec& spec : options.lowering.inputs) {
-    if (spec.fixed || spec.kind == InputSpec::Kind::None ||
-        position == graph.body.parameters.size())
-      continue;
-    const std::string& name = graph.body.parameters[position++]->name;
-    if (spec.range) ranges.emplace(name, *spec.range);
-  }
-  return ranges;
-}
-
 Compiled compile_once(const FrontEnd& model, CompileOptions options) {
   std::map<std::string, Tensor> weights;
   if (!options.fold_weights) options.lowering.open_weights = &weights;
@@ -152,9 +139,8 @@ std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& 
 
 Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options,
                        Diagnostics& diagnostics) {
-  const std::shared_ptr<const Target> target =
-      options.loaded_target ? options.loaded_target
-                            : std::make_shared<const Target>(load_target(options.target));
+  const auto target = std::make_shared<Target>(options.loaded_target ? *options.loaded_target : load_target(options.target));
+  target->int32 = target->int32 || options.int32;
   const int opset = choose_opset(*target, options.opset);
   const size_t refusals = diagnostics.refusals.size();
   check_boundary(*graph, diagnostics);
@@ -166,7 +152,7 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
     if (options.optimise) optimise(*graph, {}, diagnostics);
     passed("optimise", *graph, options);
 
-    if (options.int32 || target->implies_int32())
+    if (target->implies_int32())
       narrow_to_int32(*graph, declared_ranges(*graph, options), diagnostics);
     if (target->implies_float32()) narrow_to_float32(*graph, diagnostics);
     passed("narrow", *graph, options);

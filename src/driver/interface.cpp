@@ -79,7 +79,20 @@ void close_weights(Graph& graph, const std::map<std::string, Tensor>& weights) {
   remove_dead_nodes(graph);
 }
 
-void record_assumptions(Graph& graph, const std::vector<Note>& notes) {
+InputRanges declared_ranges(const Graph& graph, const CompileOptions& options) {
+  InputRanges ranges = options.input_ranges;
+  size_t position = 0;
+  for (const InputSpec& spec : options.lowering.inputs) {
+    if (spec.fixed || spec.kind == InputSpec::Kind::None ||
+        position == graph.body.parameters.size())
+      continue;
+    const std::string& name = graph.body.parameters[position++]->name;
+    if (spec.range) ranges.emplace(name, *spec.range);
+  }
+  return ranges;
+}
+
+std::string axis_ranges_json(const Graph& graph) {
   std::set<std::string> ranges;
   for (const Value input : graph.body.parameters) {
     for (const Dim& dim : input.shape()) {
@@ -89,8 +102,12 @@ void record_assumptions(Graph& graph, const std::vector<Note>& notes) {
                         range.high == Interval::kMax ? "null" : to_string(range.high), "]"));
     }
   }
-  if (!ranges.empty())
-    graph.metadata.emplace_back("opcast.axis_ranges", "{" + join(ranges, ",") + "}");
+  return "{" + join(ranges, ",") + "}";
+}
+
+void record_assumptions(Graph& graph, const std::vector<Note>& notes) {
+  const std::string ranges = axis_ranges_json(graph);
+  if (ranges != "{}") graph.metadata.emplace_back("opcast.axis_ranges", ranges);
 
   Strings entries;
   for (const Note& note : notes) {

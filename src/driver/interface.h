@@ -5,7 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "ir/graph.h"
+#include "driver/compile.h"
+#include "legalise/narrow.h"
 
 namespace opcast {
 
@@ -15,6 +16,12 @@ void rename_boundary(Graph& graph, const Strings& input_names, const Strings& ou
 
 // Turns the inputs that stand for weights back into named constants.
 void close_weights(Graph& graph, const std::map<std::string, Tensor>& weights);
+
+// The ranges of values that the options and the input specs declare.
+InputRanges declared_ranges(const Graph& graph, const CompileOptions& options);
+
+// {"batch":[0,null]}
+std::string axis_ranges_json(const Graph& graph);
 
 // Records the notes, and the sizes that the dynamic axes were captured for.
 void record_assumptions(Graph& graph, const std::vector<Note>& notes);

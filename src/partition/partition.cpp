@@ -7,6 +7,7 @@
 #include <unordered_set>
 #include <utility>
 
+#include "driver/interface.h"
 #include "legalise/narrow.h"
 #include "partition/schedule.h"
 #include "partition/segment.h"
@@ -106,8 +107,9 @@ class Partitioner {
     declared_ = declared_ranges(*result_.graph, options);
     needed_.clear();
     is_stale_ = false;
+    const size_t demotions = demoted_.size();
     result_.steps = plan(result_.graph->body, true);
-    if (is_stale_) return false;
+    if (demoted_.size() > demotions) return false;
     if (!diagnostics_.refusals.empty() && !host_runs_control_flow_) {
       host_runs_control_flow_ = true;
       return false;
@@ -216,28 +218,25 @@ class Partitioner {
     bool progress = false;
     if (block.on_target) {
       for (const Refusal& refusal : refusals) progress = demote(refusal.origin, refusal.reason) || progress;
-      if (!progress) progress = demote_boundary(block, refusals.front().reason);
+      if (!progress) demote_boundary(block, refusals.front().reason);
     }
-    newly_demoted_ = newly_demoted_ || progress;
     for (const Refusal& refusal : refusals) diagnostics_.refuse(refusal);
   }
 
   // A refusal that names no call is about an input or an output, such as its dtype or a dynamic
   // size. The calls at the segment's edge go first, and the rest gets another try.
-  bool demote_boundary(const Block& block, const std::string& reason) {
+  void demote_boundary(const Block& block, const std::string& reason) {
     const std::unordered_set<const Node*> inside(block.nodes.begin(), block.nodes.end());
     const auto comes_in = [&](Value value) { return value && value.constant() == nullptr && !inside.contains(value->producer); };
     const auto goes_out = [&](Value value) { return needed_.contains(value.get()); };
-    bool progress = false;
     for (const Node* node : block.nodes) {
-      if (!node->regions.empty() && !host_runs_control_flow_) return false;
+      if (!node->regions.empty() && !host_runs_control_flow_) return;
     }
     for (const Node* node : block.nodes) {
       if (std::ranges::any_of(node->inputs, comes_in) || std::ranges::any_of(node->outputs, goes_out)) {
-        progress = demote(node->origin, reason) || progress;
+        demote(node->origin, reason);
       }
     }
-    return progress;
   }
 
   void list_fallbacks() {
@@ -269,8 +268,7 @@ class Partitioner {
   Diagnostics diagnostics_;
   InputRanges declared_;
   std::unordered_set<const ValueInfo*> needed_;
-  bool is_stale_ = false;
-  bool newly_demoted_ = false;
+  bool is_stale_ = false;  // blocks were too small, so compiling the others would be wasted
 };
 
 }  // namespace
