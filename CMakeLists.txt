@@ -3,10 +3,12 @@ project(opcast VERSION 0.1.0 LANGUAGES CXX)
 
 option(OPCAST_PYTHON "Build the Python module" OFF)
 option(OPCAST_TESTS "Build the core's tests" OFF)
+option(OPCAST_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 
 if(NOT CMAKE_BUILD_TYPE)
   set(CMAKE_BUILD_TYPE Release)
 endif()
+string(REPLACE -O3 -O2 CMAKE_CXX_FLAGS_RELEASE "${CMAKE_CXX_FLAGS_RELEASE}")
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)
@@ -47,6 +49,12 @@ target_include_directories(opcast_core PUBLIC src include ${generated})
 target_link_libraries(opcast_core
   PUBLIC ${OPCAST_DEFLATE_LIBRARY} ${OPCAST_ZLIB_LIBRARY} Threads::Threads)
 
+# Most of a clean build would otherwise go into parsing the standard library again and again.
+if(CMAKE_BUILD_TYPE STREQUAL Release)
+  target_precompile_headers(opcast_core PRIVATE <algorithm> <array> <cmath> <functional> <map>
+    <memory> <optional> <set> <span> <string> <unordered_map> <vector>)
+endif()
+
 file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 if(command_sources)
   add_executable(opcast ${command_sources})
@@ -70,4 +78,17 @@ if(OPCAST_TESTS AND test_sources)
   target_include_directories(core_tests PRIVATE tests/core)
   # Tests find their files relative to the repository's root, which is their working directory.
   target_link_libraries(core_tests PRIVATE opcast_core GTest::gmock GTest::gtest_main)
+endif()
+
+if(SKBUILD)
+  # The wheel's command starts faster, and runs on more machines, with its own C++ runtime.
+  target_link_options(opcast PRIVATE $<$<PLATFORM_ID:Linux>:-static-libstdc++ -static-libgcc>)
+  install(TARGETS opcast RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
+  install(TARGETS _native LIBRARY DESTINATION opcast)
+else()
+  include(cmake/Install.cmake OPTIONAL)
+endif()
+
+if(OPCAST_FUZZ)
+  add_subdirectory(fuzz)
 endif()

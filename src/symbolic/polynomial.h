@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "support/hash.h"
 #include "symbolic/dim.h"
 
 namespace opcast {
@@ -41,10 +42,6 @@ Dim from_terms(std::vector<Term> terms);
 Dim from_atom(AtomPtr atom);
 // The atom, if `dim` is exactly one; else null.
 const Atom* as_atom(const Dim& dim);
-
-inline size_t mix_hash(size_t seed, size_t value) {
-  return (seed ^ value ^ (seed >> 29U)) * 0x9e3779b97f4a7c15ULL + 1;
-}
 
 // A total order on expressions.
 int compare(const Atom& a, const Atom& b);

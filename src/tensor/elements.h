@@ -6,6 +6,7 @@
 #include <memory>
 #include <vector>
 
+#include "support/hash.h"
 #include "tensor/tensor.h"
 
 namespace opcast {
@@ -53,9 +54,5 @@ ElementsPtr cast_elements(ElementsPtr source, DType dtype);
 ElementsPtr scaled_elements(const ElementsPtr& source, Floats factors, int64_t run);
 // Takes `runs[i]` elements from each part in turn, and then starts over. No run is empty.
 ElementsPtr joined_elements(std::vector<ElementsPtr> parts, Ints runs);
-
-inline size_t mix_hash(size_t seed, size_t value) {
-  return (seed ^ value) * 0x9e3779b97f4a7c15U + (seed >> 29);
-}
 
 }  // namespace opcast
