@@ -139,7 +139,8 @@ std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& 
 
 Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options,
                        Diagnostics& diagnostics) {
-  const auto target = std::make_shared<Target>(options.loaded_target ? *options.loaded_target : load_target(options.target));
+  const auto target = std::make_shared<Target>(options.loaded_target ? *options.loaded_target
+                                                                     : load_target(options.target));
   target->int32 = target->int32 || options.int32;
   const int opset = choose_opset(*target, options.opset);
   const size_t refusals = diagnostics.refusals.size();

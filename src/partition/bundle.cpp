@@ -21,7 +21,8 @@ class ScratchFolder {
  public:
   explicit ScratchFolder(const fs::path& beside) {
     for (int attempt = 0; path_.empty(); ++attempt) {
-      const fs::path candidate = beside.parent_path() / cat(".", beside.filename().string(), ".", ::getpid(), "-", attempt);
+      const fs::path candidate = beside.parent_path() / cat(".", beside.filename().string(), ".",
+                                                            ::getpid(), "-", attempt);
       if (fs::create_directory(candidate)) path_ = candidate;
     }
   }
@@ -43,8 +44,11 @@ void check_replaceable(const fs::path& folder) {
   if (!fs::exists(folder)) return;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
-    const bool is_ours = name == kManifestFile || name == kConstantsFile || name.starts_with(kSegmentPrefix);
-    if (is_ours && entry.is_regular_file() && fs::exists(folder / kManifestFile) && fs::exists(folder / kConstantsFile)) continue;
+    const bool is_ours =
+        name == kManifestFile || name == kConstantsFile || name.starts_with(kSegmentPrefix);
+    if (is_ours && entry.is_regular_file() && fs::exists(folder / kManifestFile) &&
+        fs::exists(folder / kConstantsFile))
+      continue;
     throw WriteError(cat(printable(folder.string()), " holds ", printable(name),
                          ", which is no part of a bundle; choose a new or empty folder"));
   }
@@ -54,7 +58,8 @@ void check_replaceable(const fs::path& folder) {
 void swap_in(const fs::path& scratch, const fs::path& folder) {
   if (fs::exists(folder)) {
 #ifdef RENAME_EXCHANGE
-    if (::renameat2(AT_FDCWD, scratch.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0) return;
+    if (::renameat2(AT_FDCWD, scratch.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0)
+      return;
 #endif
     // This file system cannot swap, so for a moment the old bundle has another name.
     const fs::path aside = scratch.string() + ".old";
@@ -70,12 +75,16 @@ void write_parts(const Partition& partition, const fs::path& folder) {
   const BundleLayout layout(partition);
   for (const Step* segment : layout.segments) {
     const Compiled& compiled = segment->compiled;
-    write_model(*compiled.graph, {.opset = compiled.opset, .highest_ir_version = compiled.target->highest_ir_version},
-                folder / layout.files.at(segment));
+    write_model(
+        *compiled.graph,
+        {.opset = compiled.opset, .highest_ir_version = compiled.target->highest_ir_version},
+        folder / layout.files.at(segment));
   }
   PendingFile constants(folder / kConstantsFile);
   if (layout.constant_bytes > 0) constants.reserve(layout.constant_bytes);
-  stream_tensors(layout.constants, [&](uint64_t offset, std::string_view bytes) { constants.write_at(offset, bytes); }, {});
+  stream_tensors(
+      layout.constants,
+      [&](uint64_t offset, std::string_view bytes) { constants.write_at(offset, bytes); }, {});
   constants.commit();
   write_file_atomically(folder / kManifestFile, manifest_of(partition));
 }
@@ -105,7 +114,8 @@ void write_bundle(const Partition& partition, const std::string& folder) {
     write_parts(partition, scratch.path());
     swap_in(scratch.path(), place);
   } catch (const fs::filesystem_error& error) {
-    throw WriteError(cat("cannot write the bundle ", printable(folder), ": ", error.code().message()));
+    throw WriteError(
+        cat("cannot write the bundle ", printable(folder), ": ", error.code().message()));
   }
 }
 

@@ -32,9 +32,12 @@ std::string name_of(Value value) { return value ? json_quoted(bundle_name(value)
 Fields port(Value value) {
   const auto size = [](const Dim& dim) {
     if (dim.is_static()) return to_string(dim);
-    return std::ranges::any_of(dim.symbols(), is_anonymous) ? std::string("null") : json_quoted(to_string(dim));
+    return std::ranges::any_of(dim.symbols(), is_anonymous) ? std::string("null")
+                                                            : json_quoted(to_string(dim));
   };
-  Fields fields = {{"name", name_of(value)}, {"dtype", json_quoted(to_string(value.dtype()))}, {"shape", list(value.shape(), size)}};
+  Fields fields = {{"name", name_of(value)},
+                   {"dtype", json_quoted(to_string(value.dtype()))},
+                   {"shape", list(value.shape(), size)}};
   if (value.type().kind == Type::Kind::Sequence) fields.emplace_back("kind", R"("sequence")");
   if (value.type().kind == Type::Kind::Optional) fields.emplace_back("kind", R"("optional")");
   return fields;
@@ -46,10 +49,14 @@ std::string ports(const Values& values) {
 
 std::string origin_of(const OriginPtr& origin) {
   if (!origin) return "null";
-  return object({{"op", json_quoted(origin->op)}, {"module", json_quoted(origin->module)}, {"file", json_quoted(origin->file)}, {"line", to_string(origin->line)}});
+  return object({{"op", json_quoted(origin->op)},
+                 {"module", json_quoted(origin->module)},
+                 {"file", json_quoted(origin->file)},
+                 {"line", to_string(origin->line)}});
 }
 
-std::string segment_ports(const Values& values, const Values& in_file, const std::map<std::string, Interval>& ranges) {
+std::string segment_ports(const Values& values, const Values& in_file,
+                          const std::map<std::string, Interval>& ranges) {
   size_t position = 0;
   return list(values, [&](Value value) {
     Fields fields = port(value);
@@ -68,8 +75,10 @@ std::string call_of(const Node* node) {
                    {"scalar", node->output().rank() == 0 ? "true" : "false"},
                    {"outputs", list(node->outputs, name_of)}});
   }
-  const Attributes as_complex = {{"op", "aten::view_as_complex"}, {"arguments", R"([["self",{"operand":0}]])"},
-                                 {"types", Strings{"Tensor"}}, {"writes", Ints()}};
+  const Attributes as_complex = {{"op", "aten::view_as_complex"},
+                                 {"arguments", R"([["self",{"operand":0}]])"},
+                                 {"types", Strings{"Tensor"}},
+                                 {"writes", Ints()}};
   const Attributes& call = node->op == Op::AsComplex ? as_complex : node->attributes;
   return object({{"op", json_quoted(call.at("op").as_string())},
                  {"arguments", call.at("arguments").as_string()},
@@ -92,7 +101,8 @@ std::string step_of(const Step& step, const BundleLayout& layout) {
                    {"inputs", segment_ports(step.inputs, body.parameters, step.safe_ranges)},
                    {"outputs", segment_ports(step.outputs, body.results, {})}});
   }
-  if (step.regions.empty()) return object({{"kind", R"("torch")"}, {"calls", list(step.nodes, call_of, ",\n  ")}});
+  if (step.regions.empty())
+    return object({{"kind", R"("torch")"}, {"calls", list(step.nodes, call_of, ",\n  ")}});
 
   const Node& node = *step.nodes.front();
   Values inputs = node.inputs;
@@ -111,7 +121,8 @@ std::string step_of(const Step& step, const BundleLayout& layout) {
 }
 
 std::string steps_of(const Steps& steps, const BundleLayout& layout) {
-  return list(steps, [&](const Step& step) { return step_of(step, layout); }, ",\n ");
+  return list(
+      steps, [&](const Step& step) { return step_of(step, layout); }, ",\n ");
 }
 
 }  // namespace
@@ -133,7 +144,9 @@ std::string manifest_of(const Partition& partition) {
     return object(fields);
   };
   const auto note = [](const Note& each) {
-    return object({{"kind", json_quoted(to_string(each.kind))}, {"message", json_quoted(each.message)}, {"origin", origin_of(each.origin)}});
+    return object({{"kind", json_quoted(to_string(each.kind))},
+                   {"message", json_quoted(each.message)},
+                   {"origin", origin_of(each.origin)}});
   };
   const auto fallback = [](const Refusal& each) {
     return object({{"reason", json_quoted(each.reason)}, {"origin", origin_of(each.origin)}});
@@ -150,7 +163,8 @@ std::string manifest_of(const Partition& partition) {
                  {"notes", list(partition.notes, note)},
                  {"fallbacks", list(partition.fallbacks, fallback)},
                  {"metadata", object(metadata)}},
-                ",\n") + "\n";
+                ",\n") +
+         "\n";
 }
 
 }  // namespace opcast

@@ -19,31 +19,38 @@ namespace {
 bool needs_host(const Node& node) {
   if (node.op == Op::Torch || node.op == Op::AsComplex || node.op == Op::AsQuantized) return true;
   return std::ranges::any_of(node.regions, [](const Region& region) {
-    return std::ranges::any_of(region.nodes, [](const Node* nested) { return needs_host(*nested); });
+    return std::ranges::any_of(region.nodes,
+                               [](const Node* nested) { return needs_host(*nested); });
   });
 }
 
 bool names_op(const std::string& name, const Origin& origin) {
   const std::string qualified = name.find("::") == std::string::npos ? "aten::" + name : name;
   const std::string base = origin.op.substr(0, origin.op.find('.'));
-  return qualified == origin.op || qualified == base || qualified + "_" == base || qualified == origin.op + ".default";
+  return qualified == origin.op || qualified == base || qualified + "_" == base ||
+         qualified == origin.op + ".default";
 }
 
 bool names_module(const std::string& name, const Origin& origin) {
-  return origin.module == name || origin.module.starts_with(name + ".") || origin.module_class == name;
+  return origin.module == name || origin.module.starts_with(name + ".") ||
+         origin.module_class == name;
 }
 
 class Partitioner {
  public:
-  Partitioner(const FrontEnd& model, const PartitionOptions& options) : model_(model), options_(options) {
+  Partitioner(const FrontEnd& model, const PartitionOptions& options)
+      : model_(model), options_(options) {
     Target target = load_target(options.compile.target);
-    if (!options.provider_target.empty()) target = intersect(target, load_target(options.provider_target));
+    if (!options.provider_target.empty())
+      target = intersect(target, load_target(options.provider_target));
     primary_ = options.compile;
     primary_.loaded_target = std::make_shared<const Target>(std::move(target));
     primary_.opset = choose_opset(*primary_.loaded_target, options.compile.opset);
     primary_.lowering.inputs.clear();
     if (has_second_target()) {
-      second_ = {.target = options.fallback_target, .strict = primary_.strict, .optimise = primary_.optimise};
+      second_ = {.target = options.fallback_target,
+                 .strict = primary_.strict,
+                 .optimise = primary_.optimise};
       second_.loaded_target = std::make_shared<const Target>(load_target(options.fallback_target));
     }
   }
@@ -52,12 +59,14 @@ class Partitioner {
     while (!attempt()) {
     }
     if (options_.require_full_compilation && !result_.fallbacks.empty()) {
-      for (Refusal& refusal : result_.fallbacks) refusal.advice = "turn off require_full_compilation to let it fall back";
+      for (Refusal& refusal : result_.fallbacks)
+        refusal.advice = "turn off require_full_compilation to let it fall back";
       throw UnsupportedError(result_.fallbacks);
     }
     for (const Strings* names : {&options_.torch_ops, &options_.torch_modules}) {
       for (const std::string& name : *names) {
-        if (!matched_.contains(name)) result_.warnings.push_back(cat("nothing in the model is called ", printable(name)));
+        if (!matched_.contains(name))
+          result_.warnings.push_back(cat("nothing in the model is called ", printable(name)));
       }
     }
     return std::move(result_);
@@ -68,7 +77,8 @@ class Partitioner {
 
   std::optional<std::string> reason_to_demote(const Origin& origin) {
     std::optional<std::string> reason;
-    if (const auto found = demoted_.find(origin.call); found != demoted_.end()) reason = found->second;
+    if (const auto found = demoted_.find(origin.call); found != demoted_.end())
+      reason = found->second;
     for (const std::string& name : options_.torch_ops) {
       if (!names_op(name, origin)) continue;
       matched_.insert(name);
@@ -92,7 +102,8 @@ class Partitioner {
     if (!has_second_target()) return !needs_host(node);
     bool stays = !node.origin || !reason_to_demote(*node.origin);
     for (const Region& region : node.regions) {
-      for (const Node* nested : region.nodes) stays = stays && (is_copied(*nested) || on_target(*nested));
+      for (const Node* nested : region.nodes)
+        stays = stays && (is_copied(*nested) || on_target(*nested));
     }
     return stays;
   }
@@ -100,7 +111,10 @@ class Partitioner {
   // False if something was demoted, so that the plan is out of date.
   bool attempt() {
     CompileOptions options = options_.compile;
-    if (!has_second_target()) options.lowering.keep_in_torch = [this](const Origin& origin) { return reason_to_demote(origin); };
+    if (!has_second_target())
+      options.lowering.keep_in_torch = [this](const Origin& origin) {
+        return reason_to_demote(origin);
+      };
     diagnostics_ = {.strict = options.strict};
     result_ = {.graph = lower_model(model_, options, diagnostics_)};
     diagnostics_.throw_if_refused();
@@ -122,7 +136,8 @@ class Partitioner {
 
   // From the last block to the first, since later ones decide what earlier ones must return.
   Steps plan(const Region& region, bool is_body) {
-    const std::vector<Block> blocks = schedule(region, [this](const Node& node) { return on_target(node); });
+    const std::vector<Block> blocks =
+        schedule(region, [this](const Node& node) { return on_target(node); });
     if (blocks.size() > 1 || !is_body) demote_small_blocks(blocks);
     Steps steps;
     add_host_step(steps, {}, region.results);
@@ -134,7 +149,9 @@ class Partitioner {
       auto end = block->nodes.end();
       while (end != block->nodes.begin()) {
         auto begin = end - 1;
-        while (begin != block->nodes.begin() && (*begin)->regions.empty() && (*(begin - 1))->regions.empty()) --begin;
+        while (begin != block->nodes.begin() && (*begin)->regions.empty() &&
+               (*(begin - 1))->regions.empty())
+          --begin;
         add_host_step(steps, {begin, end}, {});
         end = begin;
       }
@@ -149,10 +166,12 @@ class Partitioner {
       std::set<const Origin*> calls;
       for (const Node* node : block.nodes) {
         calls.insert(node->origin.get());
-        for (const Region& region : node->regions) for_each_node(region, [&](const Node& nested) { calls.insert(nested.origin.get()); });
+        for (const Region& region : node->regions)
+          for_each_node(region, [&](const Node& nested) { calls.insert(nested.origin.get()); });
       }
       if (!block.on_target || std::ssize(calls) >= options_.min_block_size) continue;
-      const std::string reason = cat("its segment would have fewer calls than min_block_size, ", options_.min_block_size);
+      const std::string reason =
+          cat("its segment would have fewer calls than min_block_size, ", options_.min_block_size);
       for (const Node* node : block.nodes) is_stale_ = demote(node->origin, reason) || is_stale_;
     }
   }
@@ -173,7 +192,8 @@ class Partitioner {
     Step calls;
     for (const Node* node : nodes) {
       if (node->op == Op::AsQuantized) {
-        diagnostics_.refuse({node->origin, "", "a quantized tensor cannot cross to PyTorch", "dequantize it first"});
+        diagnostics_.refuse({node->origin, "", "a quantized tensor cannot cross to PyTorch",
+                             "dequantize it first"});
       }
       for (const Value input : node->inputs) {
         if (input) supply(input, calls.nodes);
@@ -193,7 +213,8 @@ class Partitioner {
   void add_segment(Steps& steps, const Block& block) {
     Step step = {.kind = Step::Kind::Onnx, .nodes = block.nodes, .is_fallback = !block.on_target};
     for (const Node* node : block.nodes) {
-      std::ranges::copy_if(node->outputs, std::back_inserter(step.outputs), [&](Value value) { return needed_.contains(value.get()); });
+      std::ranges::copy_if(node->outputs, std::back_inserter(step.outputs),
+                           [&](Value value) { return needed_.contains(value.get()); });
     }
     if (step.outputs.empty()) return;
     Segment segment = extract_segment(*result_.graph, block.nodes, step.outputs);
@@ -210,14 +231,16 @@ class Partitioner {
     } catch (const UnsupportedError& error) {
       return react(block, error.refusals());
     }
-    for (const Note& note : diagnostics.notes) diagnostics_.note(note.kind, note.message, note.origin);
+    for (const Note& note : diagnostics.notes)
+      diagnostics_.note(note.kind, note.message, note.origin);
     steps.push_back(std::move(step));
   }
 
   void react(const Block& block, const std::vector<Refusal>& refusals) {
     bool progress = false;
     if (block.on_target) {
-      for (const Refusal& refusal : refusals) progress = demote(refusal.origin, refusal.reason) || progress;
+      for (const Refusal& refusal : refusals)
+        progress = demote(refusal.origin, refusal.reason) || progress;
       if (!progress) demote_boundary(block, refusals.front().reason);
     }
     for (const Refusal& refusal : refusals) diagnostics_.refuse(refusal);
@@ -227,13 +250,16 @@ class Partitioner {
   // size. The calls at the segment's edge go first, and the rest gets another try.
   void demote_boundary(const Block& block, const std::string& reason) {
     const std::unordered_set<const Node*> inside(block.nodes.begin(), block.nodes.end());
-    const auto comes_in = [&](Value value) { return value && value.constant() == nullptr && !inside.contains(value->producer); };
+    const auto comes_in = [&](Value value) {
+      return value && value.constant() == nullptr && !inside.contains(value->producer);
+    };
     const auto goes_out = [&](Value value) { return needed_.contains(value.get()); };
     for (const Node* node : block.nodes) {
       if (!node->regions.empty() && !host_runs_control_flow_) return;
     }
     for (const Node* node : block.nodes) {
-      if (std::ranges::any_of(node->inputs, comes_in) || std::ranges::any_of(node->outputs, goes_out)) {
+      if (std::ranges::any_of(node->inputs, comes_in) ||
+          std::ranges::any_of(node->outputs, goes_out)) {
         demote(node->origin, reason);
       }
     }
@@ -244,13 +270,18 @@ class Partitioner {
     for_each_step(result_.steps, [&](const Step& step) {
       if (step.kind == Step::Kind::Onnx && !step.is_fallback) return;
       for (const Node* node : step.nodes) {
-        if (node->op == Op::Sizes || node->op == Op::AsComplex || !seen.insert(node->origin.get()).second) continue;
+        if (node->op == Op::Sizes || node->op == Op::AsComplex ||
+            !seen.insert(node->origin.get()).second)
+          continue;
         if (node->op == Op::Torch) {
           result_.fallbacks.push_back(refusal_for(*node));
           result_.fallbacks.back().advice.clear();
         } else {
-          const std::optional<std::string> reason = node->origin ? reason_to_demote(*node->origin) : std::nullopt;
-          result_.fallbacks.push_back({node->origin, "", reason.value_or("the target cannot run this control flow, or a part of it"), ""});
+          const std::optional<std::string> reason =
+              node->origin ? reason_to_demote(*node->origin) : std::nullopt;
+          result_.fallbacks.push_back(
+              {node->origin, "",
+               reason.value_or("the target cannot run this control flow, or a part of it"), ""});
         }
       }
     });
@@ -281,7 +312,9 @@ Partition partition(const FrontEnd& model, const PartitionOptions& options) {
 std::string bundle_name(Value value) {
   if (value->producer == nullptr && !value->name.empty()) return value->name;
   const OriginPtr& origin = value->producer != nullptr ? value->producer->origin : nullptr;
-  const std::string stem = !value->name.empty() ? value->name : origin && !origin->name.empty() ? origin->name : "value";
+  const std::string stem = !value->name.empty()              ? value->name
+                           : origin && !origin->name.empty() ? origin->name
+                                                             : "value";
   return cat(stem, "#", value->id);
 }
 

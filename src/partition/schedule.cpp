@@ -11,7 +11,8 @@ namespace {
 void add_outer_values(const Region& region, Values& used) {
   std::unordered_set<const ValueInfo*> own;
   const auto use = [&](const Values& values) {
-    std::ranges::copy_if(values, std::back_inserter(used), [&](Value value) { return !own.contains(value.get()); });
+    std::ranges::copy_if(values, std::back_inserter(used),
+                         [&](Value value) { return !own.contains(value.get()); });
   };
   for (const Value parameter : region.parameters) own.insert(parameter.get());
   for (const Node* node : region.nodes) {
@@ -22,7 +23,9 @@ void add_outer_values(const Region& region, Values& used) {
 }
 
 // Taking each node as early as possible gives the fewest blocks for a given first side.
-std::vector<Block> schedule_from(const Region& region, const std::function<bool(const Node&)>& on_target, bool target_first) {
+std::vector<Block> schedule_from(const Region& region,
+                                 const std::function<bool(const Node&)>& on_target,
+                                 bool target_first) {
   struct Place {
     size_t phase = 0;
     bool needs_data = false;  // rather than only constants and sizes
@@ -35,7 +38,8 @@ std::vector<Block> schedule_from(const Region& region, const std::function<bool(
     for (const Value value : values_used_by(*node)) {
       const auto source = places.find(value->producer);
       if (source != places.end()) place.phase = std::max(place.phase, source->second.phase);
-      const bool is_data = source != places.end() ? source->second.needs_data : value.constant() == nullptr;
+      const bool is_data =
+          source != places.end() ? source->second.needs_data : value.constant() == nullptr;
       place.needs_data = place.needs_data || (is_data && node->op != Op::Sizes);
     }
     if (!is_copied(*node) && is_target_phase(place.phase) != on_target(*node)) ++place.phase;
@@ -50,7 +54,8 @@ std::vector<Block> schedule_from(const Region& region, const std::function<bool(
     }
     for (const Value value : values_used_by(**node)) {
       const auto source = places.find(value->producer);
-      if (source != places.end()) source->second.first_use = std::min(source->second.first_use, place.phase);
+      if (source != places.end())
+        source->second.first_use = std::min(source->second.first_use, place.phase);
     }
   }
 
@@ -64,8 +69,10 @@ std::vector<Block> schedule_from(const Region& region, const std::function<bool(
   std::vector<Block> blocks;
   for (size_t phase = 0; phase < phases.size(); ++phase) {
     if (phases[phase].empty()) continue;
-    if (blocks.empty() || blocks.back().on_target != is_target_phase(phase)) blocks.push_back({is_target_phase(phase), {}});
-    blocks.back().nodes.insert(blocks.back().nodes.end(), phases[phase].begin(), phases[phase].end());
+    if (blocks.empty() || blocks.back().on_target != is_target_phase(phase))
+      blocks.push_back({is_target_phase(phase), {}});
+    blocks.back().nodes.insert(blocks.back().nodes.end(), phases[phase].begin(),
+                               phases[phase].end());
   }
   return blocks;
 }
@@ -81,7 +88,8 @@ Values values_used_by(const Node& node) {
   return used;
 }
 
-std::vector<Block> schedule(const Region& region, const std::function<bool(const Node&)>& on_target) {
+std::vector<Block> schedule(const Region& region,
+                            const std::function<bool(const Node&)>& on_target) {
   const auto cost = [](const std::vector<Block>& blocks) {
     return std::pair(blocks.size(), std::ranges::count(blocks, true, &Block::on_target));
   };

@@ -20,6 +20,7 @@ bool is_copied(const Node& node);
 Values values_used_by(const Node& node);
 
 // The blocks alternate sides, and none is empty.
-std::vector<Block> schedule(const Region& region, const std::function<bool(const Node&)>& on_target);
+std::vector<Block> schedule(const Region& region,
+                            const std::function<bool(const Node&)>& on_target);
 
 }  // namespace opcast

@@ -13,7 +13,8 @@ namespace {
 
 class SegmentCopier {
  public:
-  explicit SegmentCopier(Segment& segment) : segment_(segment), builder_(*segment.graph, diagnostics_) {}
+  explicit SegmentCopier(Segment& segment)
+      : segment_(segment), builder_(*segment.graph, diagnostics_) {}
 
   void add_input(Value value) {
     if (copies_.contains(value.get())) return;
@@ -26,7 +27,8 @@ class SegmentCopier {
     std::vector<Region> regions;
     for (const Region& region : node.regions) regions.push_back(copy_region(region));
     builder_.set_origin(node.origin);
-    const Values outputs = builder_.emit_typed(node.op, inputs, node.attributes, types_of(node.outputs), std::move(regions));
+    const Values outputs = builder_.emit_typed(node.op, inputs, node.attributes,
+                                               types_of(node.outputs), std::move(regions));
     for (size_t i = 0; i < outputs.size(); ++i) remember(node.outputs[i], outputs[i]);
   }
 
@@ -63,7 +65,8 @@ class SegmentCopier {
     if (sizes == nullptr) return copies_.at(value.get());
     const auto compute = [&] {
       builder_.set_origin(sizes->origin);
-      return value.rank() == 0 ? builder_.size(value.contents()->front()) : builder_.sizes(*value.contents());
+      return value.rank() == 0 ? builder_.size(value.contents()->front())
+                               : builder_.sizes(*value.contents());
     };
     for (const Value source : sizes->inputs) {
       try {
@@ -83,7 +86,8 @@ class SegmentCopier {
 
 }  // namespace
 
-Segment extract_segment(Graph& whole, const std::vector<const Node*>& nodes, const Values& outputs) {
+Segment extract_segment(Graph& whole, const std::vector<const Node*>& nodes,
+                        const Values& outputs) {
   Segment segment = {std::make_unique<Graph>(), {}};
   // The copied types hold the whole graph's symbols, which new ones must not repeat.
   const Dim unused = whole.new_symbol();

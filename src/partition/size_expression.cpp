@@ -10,7 +10,8 @@ namespace opcast {
 namespace {
 
 std::string combined(std::string_view function, const Strings& operands) {
-  return operands.size() == 1 ? operands.front() : cat("[\"", function, "\",", join(operands, ","), "]");
+  return operands.size() == 1 ? operands.front()
+                              : cat("[\"", function, "\",", join(operands, ","), "]");
 }
 
 // Only the first `usable` sources may be read: each comes after those that it needs.
@@ -18,19 +19,25 @@ std::string express(const Node& sizes, const Dim& dim, size_t usable);
 
 std::string read_source(const Node& sizes, size_t source) {
   const int64_t place = sizes.attributes.at("places").as_ints()[source];
-  return cat(place < 0 ? R"(["element",)" : R"(["axis",)", json_quoted(bundle_name(sizes.inputs[source])), ",",
-             place < 0 ? -1 - place : place, "]");
+  return cat(place < 0 ? R"(["element",)" : R"(["axis",)",
+             json_quoted(bundle_name(sizes.inputs[source])), ",", place < 0 ? -1 - place : place,
+             "]");
 }
 
 // A symbol that no tensor has alone is solved from a size such as 2*s + 1.
 std::string solve(const Node& sizes, const Dim& symbol, size_t usable) {
   const Dims& sources = sizes.attributes.at("sizes").as_dims();
   for (size_t i = 0; i < usable; ++i) {
-    const auto at = [&](int64_t value) { return substitute(sources[i], [&](const Dim& each) { return each == symbol ? Dim(value) : each; }); };
+    const auto at = [&](int64_t value) {
+      return substitute(sources[i],
+                        [&](const Dim& each) { return each == symbol ? Dim(value) : each; });
+    };
     const Dim offset = at(0);
     const Dim factor = at(1) - offset;
     if (factor == 0 || offset + factor * symbol != sources[i]) continue;
-    return combined("floordiv", {combined("add", {read_source(sizes, i), express(sizes, -offset, i)}), express(sizes, factor, i)});
+    return combined("floordiv",
+                    {combined("add", {read_source(sizes, i), express(sizes, -offset, i)}),
+                     express(sizes, factor, i)});
   }
   throw InternalError(cat("no tensor tells the size ", symbol));
 }
@@ -49,8 +56,10 @@ std::string express(const Node& sizes, const Dim& dim, size_t usable) {
   }
   for (const Term& term : terms_of(dim)) {
     Strings factors;
-    if (term.coefficient != 1 || term.factors.empty()) factors.push_back(to_string(term.coefficient));
-    for (const AtomPtr& factor : term.factors) factors.push_back(express(sizes, from_atom(factor), usable));
+    if (term.coefficient != 1 || term.factors.empty())
+      factors.push_back(to_string(term.coefficient));
+    for (const AtomPtr& factor : term.factors)
+      factors.push_back(express(sizes, from_atom(factor), usable));
     operands.push_back(combined("mul", factors));
   }
   return combined("add", operands);
@@ -58,6 +67,8 @@ std::string express(const Node& sizes, const Dim& dim, size_t usable) {
 
 }  // namespace
 
-std::string size_expression(const Node& sizes, const Dim& dim) { return express(sizes, dim, sizes.inputs.size()); }
+std::string size_expression(const Node& sizes, const Dim& dim) {
+  return express(sizes, dim, sizes.inputs.size());
+}
 
 }  // namespace opcast

@@ -1,0 +1,34 @@
+# Each target installs what it needs: Debian's packages system-wide, and Python's into .venv.
+PYTHON ?= python3
+VENV ?= .venv
+JOBS ?= $(shell nproc)
+BIN = $(abspath $(VENV))/bin
+RUN = PATH="$(BIN):$$PATH"
+
+.PHONY: demo test install test-setup reference-models benchmark
+
+demo: install
+	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
+		--opset 13 --input 'image:float32[batch,3,16,16]'
+
+test: test-setup
+	cmake --build build/release --target core_tests --parallel $(JOBS)
+	build/release/core_tests --gtest_brief=1
+	$(RUN) OMP_NUM_THREADS=1 pytest -q -n $(JOBS) --dist worksteal
+
+install: $(VENV)/build.installed
+	$(RUN) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) pip install --quiet --no-build-isolation . \
+		--config-settings=build-dir=build/release --config-settings=cmake.define.OPCAST_TESTS=ON
+
+test-setup: install $(VENV)/test.installed
+
+$(VENV)/build.installed: apt-packages.txt requirements/build.txt
+	tools/install-packages apt-packages.txt
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/pip install --quiet -r requirements/build.txt
+	touch $@
+
+$(VENV)/test.installed: $(VENV)/build.installed requirements/test.txt requirements/models.txt
+	$(BIN)/pip install --quiet -r requirements/test.txt
+	$(BIN)/pip install --quiet --no-deps -r requirements/models.txt
+	touch $@
