@@ -120,7 +120,6 @@ void add_choices(LoweringRules& rules) {
     const Values x = promoted(c.builder(), {c["self"], c["other"]});
     return where(cast(c.tensor("condition"), DType::Bool), x[0], x[1]);
   });
-  rules.add("where.", [](const Call& c) { return c.aten("nonzero_numpy", {c.at(0)}); });
   rules.add("masked_fill", [](const Call& c) {
     const Value fill = to_tensor(c.builder(), c["value"], c.self().dtype());
     return where(cast(c.tensor("mask"), DType::Bool), fill, c.self());

@@ -116,12 +116,6 @@ void add_distances_rules(LoweringRules& rules) {
   rules.add("linalg_matrix_norm", [](const Call& c) { return norm_of_matrices(c, c["ord"]); });
   rules.add("nuclear_norm", [](const Call& c) { return norm_of_matrices(c, "nuc"); });
   rules.add("linalg_norm", any_norm);
-  rules.add("norm_except_dim", [](const Call& c) {
-    const Value v = widened(c.self());
-    const bool whole = c["dim"].integer() == -1;
-    const Ints axes = axes_except(whole ? -1 : c.axis("dim", v), v);
-    return cast(vector_norm(v, c["pow"].number(), axes, !whole), c.self().dtype());
-  });
   rules.add("renorm", renorm);
   rules.add("dist", [](const Call& c) {
     return c.aten("linalg_vector_norm", {c.call("sub", {c.at(0), c.at(1)}), c["p"]});
