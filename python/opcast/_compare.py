@@ -14,6 +14,7 @@ from ._runtime import to_array
 # (rtol, atol) by dtype; integers and bools are exact.
 _TOLERANCES = {"float16": (1e-2, 1e-2), "bfloat16": (5e-2, 5e-2)}
 _DEFAULT_TOLERANCE = (1e-3, 1e-4)
+_MASK_MAGNITUDE = 1e4  # values from here on stand for infinity, and say nothing of the others
 _NARROWED = {("int64", "int32"), ("float64", "float32")}
 
 
@@ -26,11 +27,10 @@ class Difference:
     max_relative_error: float = 0.0
 
 
-def compare(actual: Any, expected: Any) -> Difference:
-    """Takes tensors or arrays."""
-    rtol, atol = _TOLERANCES.get(
-        str(getattr(expected, "dtype", "")).removeprefix("torch."), _DEFAULT_TOLERANCE
-    )
+def compare(actual: Any, expected: Any, dtype: str = "") -> Difference:
+    """Takes tensors or arrays. `dtype` is the one that `expected` was computed in, if another."""
+    dtype = dtype or str(getattr(expected, "dtype", ""))
+    rtol, atol = _TOLERANCES.get(dtype.removeprefix("torch."), _DEFAULT_TOLERANCE)
     got, wanted = to_array(actual), to_array(expected)
     if got.shape != wanted.shape:
         return Difference(f"the shape is {list(got.shape)}, not {list(wanted.shape)}")
@@ -43,7 +43,10 @@ def compare(actual: Any, expected: Any) -> Difference:
         error = np.where(np.isnan(error), math.inf, error)
         relative = np.where(np.isinf(error), math.inf, error / np.fmax(size, atol))
         if wanted.dtype.kind == "f":
-            same |= np.isfinite(error) & (error <= atol + rtol * size)
+            # Rounding errors grow with the values around, and a sum near zero keeps them.
+            finite = size[size < _MASK_MAGNITUDE]
+            scale = max(1.0, float(np.median(finite))) if finite.size else 1.0
+            same |= np.isfinite(error) & (error <= atol * scale + rtol * size)
     wrong = int(np.size(same) - np.count_nonzero(same))
     problem = f"{wrong} of {np.size(same)} values differ" if wrong else ""
     return Difference(problem, float(error.max(initial=0)), float(relative.max(initial=0)))

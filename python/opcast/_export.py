@@ -132,7 +132,7 @@ def export(
         program = log.program = Program(compiled, writing, source)
         warn_of_notes(program)
         if verify:
-            from ._verify import verify_live
+            from ._verify_live import verify_live
 
             log.step("verifying")
             log.verification = verify_live(program, source, job.sizer)

@@ -75,7 +75,6 @@ class Walker:
         self._customise = customise
         self._prefix = capture.prefix
         self._replacements = replacements
-        self._places: dict[str, Origin] = {}
         self._constants: list[tuple[Value, torch.Tensor]] = []
         self._capture = capture
         self.sizes = SizeNames(capture)
@@ -147,7 +146,7 @@ class Walker:
                 known[node] = known[node.args[0]][node.args[1]]
             elif node.op == "call_function":
                 name = scope + node.name
-                origin = replace(caller or self._origin(node), name=name)
+                origin = replace(caller or origin_of(node, self._prefix), name=name)
                 self.nodes[name] = node
                 if (body := self._replacements.get(node)) is not None:
                     operands = [known[operand] for operand in node.all_input_nodes]
@@ -209,13 +208,12 @@ class Walker:
             return Value("list", name, items=items)
         return Value("none", name)
 
-    def _origin(self, node: Node) -> Origin:
-        stack = node.meta.get("stack_trace") or ""
-        if stack not in self._places:
-            self._places[stack] = origin_of_stack_text(stack) or Origin()
-        path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
-        path = f"{path}.".removeprefix(self._prefix).removesuffix(".")
-        return replace(self._places[stack], module=path, module_class=str(kind))
+
+def origin_of(node: Node, prefix: str) -> Origin:
+    place = origin_of_stack_text(node.meta.get("stack_trace") or "") or Origin()
+    path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
+    path = f"{path}.".removeprefix(prefix).removesuffix(".")
+    return replace(place, op=op_name(node.target), name=node.name, module=path, module_class=str(kind))
 
 
 def _reference(value: Value) -> Any:

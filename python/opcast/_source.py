@@ -36,6 +36,7 @@ def _innermost(frames: Iterable[tuple[str, int]]) -> Origin | None:
     return origin_at(*chosen[-1]) if chosen else None
 
 
+@functools.lru_cache(maxsize=1024)
 def origin_of_stack_text(text: str) -> Origin | None:
     return _innermost((file, int(line)) for file, line in _FRAME.findall(text))
 

@@ -90,6 +90,24 @@ Compiled compile_model(const PythonModel& model, nb::handle record, const nb::li
   return without_gil([&] { return compile(front_end, options); });
 }
 
+// Each has "name", and "dtype", "range" and "fixed" (the argument's value) where they apply.
+nb::list described_specs(const Strings& texts) {
+  using Kind = InputSpec::Kind;
+  nb::list specs;
+  for (const InputSpec& spec : parse_input_specs(texts)) {
+    nb::dict fields;
+    fields["name"] = spec.name;
+    if (spec.dtype) fields["dtype"] = to_string(*spec.dtype);
+    if (spec.range) fields["range"] = nb::make_tuple(spec.range->low, spec.range->high);
+    if (spec.kind == Kind::None) fields["fixed"] = nb::none();
+    if (spec.fixed && spec.kind == Kind::Int) fields["fixed"] = spec.integer;
+    if (spec.fixed && spec.kind == Kind::Bool) fields["fixed"] = spec.integer != 0;
+    if (spec.fixed && spec.kind == Kind::Float) fields["fixed"] = spec.real;
+    specs.append(fields);
+  }
+  return specs;
+}
+
 // (name, dtype, shape). A size is an int, an expression, or None if only a run can tell.
 nb::tuple describe(const std::string& name, const Type& type) {
   nb::list shape;
@@ -165,6 +183,7 @@ NB_MODULE(_native, module) {
     const std::string file(path.c_str(), path.size());
     return PythonModel{without_gil([&] { return open_model(file, name); })};
   });
+  module.def("parse_input_specs", &described_specs);
   module.def("has_rule", [](const std::string& op) {
     const Schema* schema = find_schema(op);
     return schema != nullptr && lowering_rules().has(*schema);
