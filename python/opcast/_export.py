@@ -102,10 +102,9 @@ def export(
         strict=bool(strict),
         state_io=bool(state_io),
         fallthrough=_arguments.falls_through(operator_export_type),
+        optimize=bool(optimize),
         # Weights that can be replaced must not be folded into others.
-        optimize=bool(
-            optimize and do_constant_folding and export_params and not keep_initializers_as_inputs
-        ),
+        fold_weights=bool(do_constant_folding and export_params and not keep_initializers_as_inputs),
     )
     _native.check_options(options)
 
@@ -120,6 +119,10 @@ def export(
         log.step("compiling")
         compiled = compile_captured()
         _arguments.name_output_axes(compiled, dynamic_axes or {}, set(job.sizer.example))
+
+        domains = {name.rpartition("::")[0] for name in translations.nodes.values()} | {""}
+        if not options.fallthrough and (unused := set(custom_opsets or ()) - domains):
+            warn(f"`custom_opsets` has no effect on {sorted(unused)}, which no op is mapped to")
 
         writing = WriteOptions(
             external_data=None if external_data is None else bool(external_data),

@@ -19,6 +19,7 @@ class CompileOptions:
     state_io: bool = False
     fallthrough: bool = False
     optimize: bool = True
+    fold_weights: bool = True
     custom_nodes: dict[str, str] = field(default_factory=dict)
 
 

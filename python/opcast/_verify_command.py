@@ -104,7 +104,7 @@ class _Command:
                     return case
             return None
 
-        declared = subject.recorded("opcast.axes", {})
+        declared = subject.recorded("opcast.axis_ranges", {})
         ranges = {}
         for name, size in sampler.sizes.items():
             low, high = declared.get(name, (1, None))

@@ -54,6 +54,7 @@ CompileOptions compile_options(nb::handle record) {
   read_field(record, "strict", options.strict);
   read_field(record, "fallthrough", options.fallthrough);
   read_field(record, "optimize", options.optimise);
+  read_field(record, "fold_weights", options.fold_weights);
   read_field(record, "custom_nodes", options.custom_nodes);
   options.lowering.inputs = parse_input_specs(specs);
   return options;

@@ -1,0 +1,95 @@
+"""dynamo=False, and tracing as the fallback when torch.export fails."""
+
+import pytest
+import torch
+from harness import check, export, refusal
+from torch import nn
+
+BATCH = {0: {0: "batch"}}
+
+
+def rows(*counts):
+    return [(torch.randn(count, 4),) for count in counts]
+
+
+class ReadsItsWeights(nn.Module):
+    """torch.export has no values to branch on, but these are the same on every call."""
+
+    def __init__(self, then):
+        super().__init__()
+        self.linear, self.then = nn.Linear(4, 4), then
+        self.register_buffer("enabled", torch.tensor(True))
+        self.eval()
+
+    def forward(self, x):
+        if self.enabled:
+            x = self.linear(x)
+        return self.then(x)
+
+
+def test_an_explicit_trace_of_an_ordinary_model_has_no_notes():
+    model = nn.Sequential(nn.Linear(4, 6), nn.Unflatten(1, (2, 3)), nn.Softmax(-1)).eval()
+    program = check(model, rows(1, 5), dynamic=BATCH, dynamo=False)
+    assert "0.weight" in [weight.name for weight in program.model_proto.graph.initializer]
+
+
+def test_the_fallback_says_why():
+    model = ReadsItsWeights(lambda x: x.reshape(x.shape[0], 2, 2))
+    (note,) = check(model, rows(3, 5, 1), dynamic=BATCH, notes=["capture"]).notes
+    assert "torch.export could not capture" in note.message
+    assert note.origin.code == "if self.enabled:"
+
+
+def through_a_view(x):
+    holder = torch.zeros(2)
+    holder[1:].copy_(x.sum())
+    return x * float(holder.sum())
+
+
+@torch.jit.script
+def scripted_sum(x):
+    return x.sum()
+
+
+BAKES_DATA = [
+    lambda x: x + 1 if x.sum() > 0 else x - 1,
+    lambda x: x * x.max().item(),
+    lambda x: torch.from_numpy(x.numpy() * 2),
+    lambda x: x + torch.tensor([x[0, 0]]),
+    lambda x: x * len(x[x > 0]),
+    lambda x: x * int(x.nonzero().shape[0]),
+    lambda x: x * sum(1 for _ in x[x > 0]),
+    lambda x: x * [1, 2, 3, 4][x[0].argmax()],
+    lambda x: x * float(scripted_sum(x)),
+    through_a_view,
+]
+
+
+@pytest.mark.parametrize("function", BAKES_DATA)
+def test_only_an_explicit_trace_may_bake_in_data(function):
+    model, (example,) = ReadsItsWeights(function), rows(3)
+    message = refusal(model, example)
+    assert "input's data" in message and "test_tracing.py" in message
+    (note,) = check(model, [example], dynamo=False, notes=["capture"]).notes
+    assert note.origin.file == __file__
+
+
+def test_checks_on_data_and_uses_of_sizes_bake_in_nothing():
+    def checked(x):
+        assert not x.isnan().any()
+        if x.shape[1] > 2:
+            x = x.data * int(x.shape[1])
+        return x + torch.zeros_like(x).sum().item()
+
+    check(checked, rows(3, 5), dynamic=BATCH, dynamo=False)
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_a_trace_is_checked_at_other_sizes(dynamo):
+    model = ReadsItsWeights(lambda x: x / len(x))
+    assert "'batch' cannot stay dynamic" in refusal(model, rows(3)[0], dynamic=BATCH, dynamo=dynamo)
+
+
+def test_a_trace_that_differs_only_at_size_one_is_noted():
+    program = export(lambda x: x if len(x) == 1 else -x, rows(3)[0], dynamic=BATCH, dynamo=False)
+    assert ["'batch' is 1" in note.message for note in program.notes] == [True]
