@@ -61,7 +61,9 @@ def main() -> int:
 
     tokens = generate(arguments.output, prompt.input_ids.numpy())
     print(tokenizer.decode(tokens))
-    expected = model.generate(**prompt, max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=None)
+    expected = model.generate(
+        **prompt, max_new_tokens=NEW_TOKENS, do_sample=False, eos_token_id=None
+    )
     is_same = tokens == expected[0].tolist()
     print(f"The {NEW_TOKENS} tokens {'are' if is_same else 'are NOT'} the same as PyTorch's.")
     return 0 if is_same else 1

@@ -46,7 +46,9 @@ class ExportedReference:
     def examples(self) -> Feeds:
         leaves = pytree.tree_leaves(self._capture.program.example_inputs or ())
         tensors = [to_array(leaf) for leaf in leaves if isinstance(leaf, torch.Tensor)]
-        return dict(zip(self._names, tensors, strict=True)) if len(tensors) == len(self._names) else {}
+        return (
+            dict(zip(self._names, tensors, strict=True)) if len(tensors) == len(self._names) else {}
+        )
 
     def example_shapes(self) -> dict[str, list[int | None]]:
         return {

@@ -115,7 +115,9 @@ class _Judge:
             for each in own or self._by_shape[tensor.shape]
             if each.value.shape == tensor.shape and each.value.dtype.kind == tensor.dtype.kind
         ]
-        return min(candidates, key=lambda c: compare(tensor, c.value).max_absolute_error, default=None)
+        return min(
+            candidates, key=lambda c: compare(tensor, c.value).max_absolute_error, default=None
+        )
 
 
 def find_divergence(
@@ -127,7 +129,9 @@ def find_divergence(
     graph, tensors = _all_tensors(model, feeds)
     judge, nodes = _Judge(intermediates), list(graph.node)
     origins = [_origin_of(node) for node in nodes]
-    calls = [_call_of(origin) or node.doc_string for origin, node in zip(origins, nodes, strict=True)]
+    calls = [
+        _call_of(origin) or node.doc_string for origin, node in zip(origins, nodes, strict=True)
+    ]
     producers = {name: index for index, node in enumerate(nodes) for name in node.output}
     # Only a tensor that leaves its call can have a counterpart.
     leaving = set(wrong_outputs) | {

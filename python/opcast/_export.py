@@ -104,7 +104,9 @@ def export(
         fallthrough=_arguments.falls_through(operator_export_type),
         optimize=bool(optimize),
         # Weights that can be replaced must not be folded into others.
-        fold_weights=bool(do_constant_folding and export_params and not keep_initializers_as_inputs),
+        fold_weights=bool(
+            do_constant_folding and export_params and not keep_initializers_as_inputs
+        ),
     )
     _native.check_options(options)
 

@@ -213,7 +213,9 @@ def origin_of(node: Node, prefix: str) -> Origin:
     place = origin_of_stack_text(node.meta.get("stack_trace") or "") or Origin()
     path, kind = next(reversed(node.meta.get("nn_module_stack", {}).values()), ("", ""))
     path = f"{path}.".removeprefix(prefix).removesuffix(".")
-    return replace(place, op=op_name(node.target), name=node.name, module=path, module_class=str(kind))
+    return replace(
+        place, op=op_name(node.target), name=node.name, module=path, module_class=str(kind)
+    )
 
 
 def _reference(value: Value) -> Any:

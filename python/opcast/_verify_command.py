@@ -81,7 +81,9 @@ class _Command:
                 is_needed = port.name not in subject.states or expected
                 if is_needed and port.name not in feeds and not port.type.startswith("optional"):
                     raise UsageError(f"--data has no array for the input '{port.name}'")
-            case = Case(label, feeds, expected) if expected else self._with_expectation(label, feeds)
+            case = (
+                Case(label, feeds, expected) if expected else self._with_expectation(label, feeds)
+            )
             if case is None:
                 raise UsageError(f"PyTorch cannot run the inputs in --data: {self._rejection}")
             yield case
@@ -93,14 +95,18 @@ class _Command:
         subject, reference = self._subject, self._reference
         ports = [port for port in subject.session.get_inputs() if port.name in subject.inputs]
         specs = [spec for spec in self._specs if "fixed" not in spec]
-        value_ranges = {p.name: s["range"] for p, s in zip(ports, specs, strict=False) if "range" in s}
+        value_ranges = {
+            p.name: s["range"] for p, s in zip(ports, specs, strict=False) if "range" in s
+        }
         examples = reference.examples()
         sampler = Sampler(ports, examples, reference.example_shapes(), value_ranges)
 
         def attempt(changes: dict[str, int]) -> Case | None:
             sizes = sampler.sizes | changes
             for integers in INTEGER_RANGES[: None if sampler.has_free_integers() else 1]:
-                if case := self._with_expectation(size_label(sizes), sampler.inputs(sizes, integers)):
+                if case := self._with_expectation(
+                    size_label(sizes), sampler.inputs(sizes, integers)
+                ):
                     return case
             return None
 

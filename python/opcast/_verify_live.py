@@ -34,7 +34,9 @@ def _with_new_floats(
     """A repeated example would hide rows that are mixed up, and would make ties."""
     result = []
     for tensor, example in zip(tensors, examples, strict=True):
-        values = None if tensor.is_complex() else floats_like(to_array(example), tensor.shape, random)
+        values = (
+            None if tensor.is_complex() else floats_like(to_array(example), tensor.shape, random)
+        )
         result.append(tensor if values is None else torch.as_tensor(values).to(tensor))
     return result
 

@@ -60,7 +60,7 @@ Tensor WeightBorrower::borrow(nb::handle tensor) {
   if (nb::cast<bool>(tensor.attr("is_conj")()) || nb::cast<bool>(tensor.attr("is_neg")())) {
     return borrow(tensor.attr("resolve_conj")().attr("resolve_neg")());
   }
-  const std::string name = nb::str(tensor.attr("dtype")).c_str();
+  const auto name = nb::cast<std::string>(tensor.attr("dtype").attr("__str__")());
   const std::optional<DType> dtype = dtype_from_name(name.substr(name.find('.') + 1));
   if (!dtype) {
     throw UnsupportedError({{.reason = cat("a weight has the dtype ", name, ", which ONNX lacks"),

@@ -133,11 +133,15 @@ def test_a_buffer_is_always_inline(net, image):
     assert_same(run(session(proto), (image,)), eager(net, (image,)))
 
 
-@pytest.mark.parametrize("option", [{"export_params": False}, {"keep_initializers_as_inputs": True}])
+@pytest.mark.parametrize(
+    "option", [{"export_params": False}, {"keep_initializers_as_inputs": True}]
+)
 def test_weights_as_inputs_can_be_replaced(net, image, option):
     graph = (proto := opcast.export(net, image, **option).model_proto).graph
     assert ("0.weight" in names(graph.initializer)) == ("export_params" not in option)
-    weights = {name: value.normal_().abs_() for name, value in net.state_dict().items() if value.dim()}
+    weights = {
+        name: value.normal_().abs_() for name, value in net.state_dict().items() if value.dim()
+    }
     assert set(names(graph.input)) == {"input", *weights}
     feeds = {name: value.numpy() for name, value in (weights | {"input": image}).items()}
     assert_same(session(proto).run(None, feeds), eager(net, (image,)))
@@ -229,7 +233,9 @@ def test_a_failed_export_is_reported_too(tmp_path):
     model = Function(lambda x: x * len(x))
     with pytest.raises(opcast.UnsupportedError):
         shapes = ({0: "n"},)
-        opcast.export(model, torch.ones(3), dynamic_shapes=shapes, report=True, artifacts_dir=tmp_path)
+        opcast.export(
+            model, torch.ones(3), dynamic_shapes=shapes, report=True, artifacts_dir=tmp_path
+        )
     assert "cannot stay dynamic" in next(tmp_path.glob("*.md")).read_text()
 
 

@@ -91,7 +91,9 @@ def test_a_node_of_the_users_domain():
     table = {blend: opcast.CustomNode("com.acme", "Blend", version=2)}
     proto = export(blended, rows(3)[0], custom_translation_table=table).model_proto
     assert custom_node(proto) == ("com.acme", 2, "Blend", 2, {"weight": 0.25})
-    program = export(blended, rows(3)[0], custom_translation_table=table, custom_opsets={"com.acme": 5})
+    program = export(
+        blended, rows(3)[0], custom_translation_table=table, custom_opsets={"com.acme": 5}
+    )
     assert custom_node(program.model_proto)[1] == 5
 
 

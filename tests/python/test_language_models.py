@@ -62,7 +62,9 @@ def test_one_graph_serves_the_prompt_and_each_later_step(name, opset, filled):
     prompt = torch.randint(64, (2, 4))
     expected = model.generate(prompt, attention_mask=torch.ones_like(prompt), max_new_tokens=32)
     assert generate(session(program.model_proto), prompt, 32) == expected.tolist()
-    torch.testing.assert_close(program(**kwargs), program.call_reference(**kwargs), rtol=1e-3, atol=1e-4)
+    torch.testing.assert_close(
+        program(**kwargs), program.call_reference(**kwargs), rtol=1e-3, atol=1e-4
+    )
 
 
 def test_a_decoder_step_with_a_model_output_and_a_two_part_cache():
@@ -73,7 +75,9 @@ def test_a_decoder_step_with_a_model_output_and_a_two_part_cache():
 
     def step(source_length, past_length):
         encoded = model.encoder(torch.randint(64, (2, source_length)))
-        first = model(encoder_outputs=encoded, decoder_input_ids=torch.randint(64, (2, past_length)))
+        first = model(
+            encoder_outputs=encoded, decoder_input_ids=torch.randint(64, (2, past_length))
+        )
         return {
             "decoder_input_ids": torch.randint(64, (2, 1)),
             "encoder_outputs": encoded,

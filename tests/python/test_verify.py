@@ -44,7 +44,9 @@ def saved(request, tmp_path_factory):
     archive, converted = str(folder / "model.pt2"), str(folder / "model.onnx")
     if request.param == "exported":
         shapes = ({0: torch.export.Dim("batch"), 1: torch.export.Dim("length")},)
-        program = torch.export.export(text_model(), (torch.randint(7, (2, 5)),), dynamic_shapes=shapes)
+        program = torch.export.export(
+            text_model(), (torch.randint(7, (2, 5)),), dynamic_shapes=shapes
+        )
         torch.export.save(program, archive)
     else:
         torch.jit.script(text_model()).save(archive)
@@ -141,7 +143,9 @@ def test_verify_covers_mutated_inputs_and_buffers(state_io):
             self.total += x.mul_(2).sum(0)
             return self.total * 3
 
-    program = export(Counting(), (torch.randn(3, 2),), dynamic={0: {0: "n"}}, state_io=state_io, verify=True)
+    program = export(
+        Counting(), (torch.randn(3, 2),), dynamic={0: {0: "n"}}, state_io=state_io, verify=True
+    )
     assert len(program.output_names) == 3
 
 
