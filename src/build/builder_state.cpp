@@ -9,9 +9,14 @@
 #include "build/ops.h"
 #include "support/error.h"
 #include "support/interrupt.h"
+#include "tensor/elements.h"
 
 namespace opcast {
 namespace {
+
+// Computed constants stay in memory as long as the graph does, so their total has a limit.
+constexpr uint64_t kMostFoldedBytes = uint64_t{128} << 20U;
+constexpr uint64_t kAlwaysFoldedBytes = 8192;
 
 Value resolved(Value value) {
   while (value && value->replacement) value = Value(value->replacement);
@@ -126,16 +131,15 @@ Values Builder::State::settle(Node& node) {
   poll_interrupt();
   const size_t first_new_id = graph.value_count();
   const bool reusable = is_deterministic(node.op);
-  std::optional<Values> replacements = simplify(node);
-  size_t hash = 0;
-  if (!replacements && reusable) {
-    hash = NodeTable::hash(node);
-    if (const Node* earlier = nodes_.find(node, hash)) replacements = resolved(earlier->outputs);
-  }
-  if (!replacements) {
-    replacements = offer(node);
-    // A replaced node is remembered too, which saves rewriting its equals. One that is kept may
-    // have been edited in place.
+  const size_t hash = reusable ? NodeTable::hash(node) : 0;
+  std::optional<Values> replacements;
+  if (const Node* earlier = reusable ? nodes_.find(node, hash) : nullptr) {
+    replacements = resolved(earlier->outputs);
+  } else {
+    replacements = simplify(node);
+    if (!replacements) replacements = offer(node);
+    // A replaced node is remembered too, which saves folding or rewriting its equals. One that is
+    // kept may have been edited in place.
     if (reusable) nodes_.insert(&node, replacements || !rewriter_ ? hash : NodeTable::hash(node));
   }
   if (!replacements) {
@@ -170,6 +174,13 @@ std::optional<Values> Builder::State::fold(const Node& node) {
   if (node.op == Op::Shape) return std::nullopt;  // `fold_sizes` does it, and takes no name
   std::optional<std::vector<Tensor>> tensors = fold_constants(node);
   if (!tensors) return std::nullopt;
+  uint64_t bytes = 0;
+  for (const Tensor& tensor : *tensors) {
+    if (tensor.elements().is_computed() && tensor.bytes() > kAlwaysFoldedBytes)
+      bytes += tensor.bytes();
+  }
+  if (folded_bytes_ + bytes > kMostFoldedBytes) return std::nullopt;
+  folded_bytes_ += bytes;
   Values results;
   for (Tensor& tensor : *tensors) results.push_back(constant(std::move(tensor), weight_name(node)));
   return results;

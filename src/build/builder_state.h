@@ -79,6 +79,7 @@ class Builder::State {
   SizeTable sizes_;
   Values named_;  // those given contents by `name_element`
   std::vector<Mark> marks_;
+  uint64_t folded_bytes_ = 0;
 };
 
 }  // namespace opcast

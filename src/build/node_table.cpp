@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "tensor/elements.h"
+
 namespace opcast {
 namespace {
 
@@ -9,12 +11,21 @@ bool same_kind_of_result(Value a, Value b) {
   return a.dtype() == b.dtype() && a.rank() == b.rank() && a.type().kind == b.type().kind;
 }
 
+// Weights are one only if they are tied. Those that merely hold equal numbers keep their names.
+const Elements* weight_recipe(const Node& node) {
+  const bool is_weight = node.op == Op::Constant && !node.output()->name.empty();
+  return is_weight ? &node.output().constant()->elements() : nullptr;
+}
+
 bool computes_the_same(const Node& a, const Node& b) {
+  const Elements* first = weight_recipe(a);
+  const Elements* second = weight_recipe(b);
+  if (first || second) {
+    return first && second && a.output().type() == b.output().type() && first->same_recipe(*second);
+  }
   if (a.op != b.op || a.inputs != b.inputs || a.attributes != b.attributes) return false;
   if (!std::ranges::equal(a.outputs, b.outputs, same_kind_of_result)) return false;
   if (a.op == Op::Sizes) return a.output()->contents == b.output()->contents;
-  // A weight stays apart from a literal that happens to equal it, and so keeps its name.
-  if (a.op == Op::Constant) return a.output()->name.empty() == b.output()->name.empty();
   // An empty sequence is told from another by its element's shape alone.
   return !a.inputs.empty() || a.output().type() == b.output().type();
 }
@@ -38,6 +49,7 @@ bool is_deterministic(Op op) {
 }
 
 size_t NodeTable::hash(const Node& node) {
+  if (const Elements* recipe = weight_recipe(node)) return recipe->recipe_hash();
   auto result = static_cast<size_t>(node.op);
   const auto mix = [&](size_t part) {
     result = (result ^ part) * 0x9E3779B97F4A7C15U;

@@ -102,6 +102,31 @@ Values attention(const Rejected& at) {
   return {is_all_true(sees_a_key) ? result : where(sees_a_key, result, 0)};
 }
 
+// `x` has its features last, in pairs that lie side by side or in the two halves.
+Value rotated(Value x, Value cosines, Value sines, bool interleaved) {
+  const Dim half = floor_div(x.dim(3), 2);
+  const Value first = interleaved ? slice(x, 3, 0, x.dim(3), 2) : narrow(x, 3, 0, half);
+  const Value second = interleaved ? slice(x, 3, 1, x.dim(3), 2) : narrow(x, 3, half, half);
+  const Values turned = {first * cosines - second * sines, first * sines + second * cosines};
+  return interleaved ? reshape(stack(turned, 4), x.shape()) : concat(turned, 3);
+}
+
+Values rotary_embedding(const Rejected& at) {
+  const Attributes& given = at.attributes();
+  Value x = at.input(0);
+  const bool is_packed = x.rank() == 3;
+  if (is_packed) x = reshape(x, {x.dim(0), x.dim(1), given.at("num_heads").as_int(), -1});
+  const int64_t limit = given.int_or("rotary_embedding_dim", 0);
+  const Dim count = limit == 0 ? x.dim(3) : Dim(limit);
+  const auto table = [&](size_t index) {
+    const Value rows = at.input(3) ? gather(at.input(index), at.input(3), 0) : at.input(index);
+    return unsqueeze(narrow(rows, -1, 0, floor_div(count, 2)), {is_packed ? 2 : 1});
+  };
+  const Value front =
+      rotated(narrow(x, 3, 0, count), table(1), table(2), given.int_or("interleaved", 0) != 0);
+  return {reshape(concat({front, narrow(x, 3, count, x.dim(3) - count)}, 3), at.type().shape)};
+}
+
 // An operand of Einsum, with a letter for each axis.
 struct Labelled {
   Value value;
@@ -166,6 +191,7 @@ void add_fused_layers_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::BatchNormalization, Tier::Decompose, batch_norm);
   rewrites.add({Op::GlobalAveragePool, Op::GlobalMaxPool}, Tier::Decompose, global_pool);
   rewrites.add(Op::Attention, Tier::Decompose, attention);
+  rewrites.add(Op::RotaryEmbedding, Tier::Decompose, rotary_embedding);
   rewrites.add(Op::Einsum, Tier::Decompose, einsum_as_matmul);
 }
 

@@ -80,6 +80,15 @@ TEST_F(Building, ReusesEqualNodesUnlessTheyAreRandom) {
   EXPECT_NE(unary(Op::RandomNormalLike, x), unary(Op::RandomNormalLike, x));
 }
 
+TEST_F(Building, TiedWeightsAreOneButEqualOnesKeepTheirNames) {
+  const auto ones = [] { return Tensor::from_floats(DType::F32, {2}, {1, 1}); };
+  const Tensor tied = ones();
+  const Value first = b.constant(tied, "first");
+  EXPECT_EQ(b.constant(tied, "second"), first);
+  EXPECT_EQ(b.constant(ones(), "third")->name, "third");
+  EXPECT_EQ(b.constant(ones()), b.constant(ones()));
+}
+
 TEST_F(Building, NothingFromABranchIsReusedOutsideIt) {
   const Value x = floats({n});
   const Value flag = b.input("flag", {DType::Bool, {}});
