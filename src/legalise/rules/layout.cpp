@@ -116,11 +116,12 @@ Values range_by_non_zero(const Rejected& at) {
   return range_from(at, squeeze(emit(Op::NonZero, {ones}, {}, {DType::I64, {1, length}}), {0}));
 }
 
+// Below opset 11 a Loop has to carry something, so the count is carried and not the iteration.
 Values range_by_looping(const Rejected& at) {
-  const auto yield_iteration = [](Value iteration, const Values&) {
-    return LoopStep{{}, {iteration}};
+  const auto count = [](Value, const Values& carried) {
+    return LoopStep{{carried[0] + 1}, carried};
   };
-  return range_from(at, loop(at.b, at.b.size(range_length(at)), {}, {}, yield_iteration)[0]);
+  return range_from(at, loop(at.b, at.b.size(range_length(at)), {}, {at.b.integer(0)}, count)[1]);
 }
 
 Values slice_by_gathering(const Rejected& at) {

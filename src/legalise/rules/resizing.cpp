@@ -45,8 +45,6 @@ Values as_upsample(const Rejected& at) {
     if (!scale || *scale < 1 || *scale != std::floor(*scale)) return {};
     scales.push_back(*scale);
   }
-  if (at.opset < 9)
-    return {emit(Op::Upsample, {x}, {{"mode", "nearest"}, {"scales", scales}}, at.type())};
   const Value operand = at.b.constant(Tensor::from_floats(DType::F32, {x.rank()}, scales));
   return {emit(Op::Upsample, {x, operand}, {{"mode", "nearest"}}, at.type())};
 }

@@ -1,6 +1,5 @@
 // Scatters in the forms of older opsets. Each is first seen as writing rows of a table.
 #include <algorithm>
-#include <tuple>
 
 #include "legalise/positions.h"
 #include "legalise/rewrites.h"
@@ -50,7 +49,8 @@ Values elements_as_scatter(const Rejected& at) {
   if (reduction_of(at) != "none" || at.opset >= 11) return {};
   const Value x = at.input(0);
   const int64_t axis = wrap_axis(at.attributes().int_or("axis", 0), x.rank());
-  const Value positions = as_positions(at.input(1), x.dim(axis));
+  const bool is_guarded = at.attributes().has(kGuarded);
+  const Value positions = is_guarded ? at.input(1) : as_positions(at.input(1), x.dim(axis));
   return {emit(Op::Scatter, {x, positions, at.input(2)}, {{"axis", axis}, {kGuarded, 1}})};
 }
 
@@ -58,8 +58,11 @@ Values coordinates_as_elements(const Rejected& at) {
   if (reduction_of(at) != "none" && at.opset < 16) return {};
   const RowWrites writes = as_row_writes(at);
   const Value positions = expand(per_row(writes.positions, writes.table), writes.updates.shape());
+  Attributes attributes = at.attributes();
+  attributes.set("axis", 0);
+  if (reduction_of(at) == "none") attributes.set(kGuarded, 1);
   return finished(at,
-                  scatter_elements(writes.table, positions, writes.updates, 0, reduction_of(at)));
+                  emit(Op::ScatterElements, {writes.table, positions, writes.updates}, attributes));
 }
 
 Values elements_as_coordinates(const Rejected& at) {
@@ -75,6 +78,12 @@ bool are_distinct(Value positions) {
   return std::ranges::adjacent_find(sorted) == sorted.end();
 }
 
+// Positions lie inside the table, so a float holds them exactly where TopK takes no int64.
+Value sort_keys(const Rejected& at, const RowWrites& writes) {
+  if (known_le(writes.table.dim(0), 1 << 24)) return cast(writes.positions, DType::F32);
+  return at.has(Op::TopK, DType::I64) ? writes.positions : cast(writes.positions, DType::F64);
+}
+
 // Sorting puts the updates of one row side by side, and a prefix scan then leaves their total in
 // the last of them. That takes memory in proportion to the updates, where a one-hot product would
 // take their number times the table's, and would spread one NaN over every row.
@@ -82,9 +91,8 @@ Value reduced_by_sorting(const Rejected& at, const RowWrites& writes) {
   const std::string reduction = reduction_of(at);
   const Dim count = writes.positions.dim(0);
   const Dim row_count = writes.table.dim(0);
-  Value rows;
-  Value order;
-  std::tie(rows, order) = top_k(writes.positions, count, 0);
+  const Value order = top_k(sort_keys(at, writes), count, 0).second;
+  const Value rows = take(writes.positions, order, 0);
   const Value no_row = at.b.ints({-1});
   const Value counting = iota(at.b, count) + 1;
   const Value rows_after_none = concat({no_row, rows}, 0);
