@@ -6,33 +6,32 @@
 #include <string>
 #include <vector>
 
+#include "opcast/opcast.h"
+
 namespace opcast::cli {
 
-enum class Command : uint8_t { Convert, Inspect, Verify, Ops, Targets };
+enum class Command : uint8_t { Convert, Inspect, Verify, Partition, Ops, Targets };
+
+struct PartitionArguments {
+  std::optional<int> min_block_size;
+  std::vector<std::string> torch_ops;
+  std::vector<std::string> torch_modules;
+  std::string fallback_target;
+  std::string dot;
+  bool dry_run = false;
+  bool require_full_compilation = false;
+};
 
 struct Arguments {
   Command command = Command::Convert;
   bool json = false;
   bool quiet = false;
-
   std::string path;
-  std::string model;  // within a .pt2 that holds several
-  std::string method = "forward";
-  std::vector<std::string> inputs;
-
-  std::optional<int> opset;
-  std::optional<std::string> target;
-  std::vector<std::string> output_names;
-  std::vector<std::string> dump_after;
-  bool int32 = false;
-  bool strict = false;
-  bool fallthrough = false;
-  bool state_io = false;
-  bool no_optimize = false;
-
   std::string output;
-  bool external_data = false;
-
+  ConvertOptions convert;
+  bool has_target = false;  // whether `convert.target` was given
+  std::vector<std::string> dump_after;
+  PartitionArguments partition;
   std::string pattern;                 // of `ops`
   std::vector<std::string> forwarded;  // all that follows `verify`
 };

@@ -8,6 +8,7 @@ namespace opcast::cli {
 
 void run_convert(const Arguments& arguments);
 void run_inspect(const Arguments& arguments);
+void run_partition(const Arguments& arguments);
 void run_ops(const Arguments& arguments);
 void run_targets(const Arguments& arguments);
 // Replaces this process with Python.

@@ -1,7 +1,7 @@
 #include <chrono>
 #include <filesystem>
-#include <system_error>
 
+#include "api/conversion.h"
 #include "cli/commands.h"
 #include "cli/graph_facts.h"
 #include "cli/json_output.h"
@@ -26,23 +26,13 @@ std::string output_path(const Arguments& arguments) {
   if (arguments.output == "-") throw UsageError("-o needs a file; opcast does not write to a pipe");
   std::string path = arguments.output;
   if (path.empty()) path = std::filesystem::path(arguments.path).replace_extension(".onnx");
-  for (const std::string& input : {arguments.path, arguments.target.value_or("")}) {
-    for (const std::string& output : {path, path + ".data"}) {
-      std::error_code missing;
-      if (!std::filesystem::equivalent(input, output, missing)) continue;
-      throw UsageError(cat("the output ", printable(output),
-                           " is the same file as the input; choose another with -o"));
-    }
-  }
+  protect_inputs(arguments.path, arguments.convert, path);
   return path;
 }
 
 WriteResult write_with_progress(const Conversion& conversion, const Arguments& arguments) {
   const Compiled& compiled = conversion.compiled;
-  WriteOptions options;
-  options.opset = compiled.opset;
-  options.highest_ir_version = compiled.target->highest_ir_version;
-  if (arguments.external_data) options.external_data = ExternalData::Always;
+  WriteOptions options = write_options_for(arguments.convert, compiled);
   ProgressLine line("writing weights");
   if (!arguments.quiet) {
     options.progress = [&](uint64_t done, uint64_t total) { line.update(done, total); };
@@ -101,7 +91,7 @@ void run_convert(const Arguments& arguments) {
     dump(pass, graph);
   };
 
-  const FrontEnd model = open_model(arguments.path, arguments.model);
+  const FrontEnd model = open_model(arguments.path, arguments.convert.model);
   Conversion conversion{.path = output_path(arguments), .compiled = compile(model, options)};
   conversion.casts = ledger.added_casts(*conversion.compiled.graph);
   conversion.written = write_with_progress(conversion, arguments);

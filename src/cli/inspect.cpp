@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 #include "cli/commands.h"
@@ -49,11 +50,9 @@ Description describe(const Arguments& arguments, const FrontEnd& model, CompileO
   return description;
 }
 
-// Unlike `compile`, it does not go on to search for an opset that works.
 Refusals attempt(const FrontEnd& model, const CompileOptions& options, std::vector<Note>& notes) {
   try {
-    Diagnostics diagnostics{.strict = options.strict};
-    notes = compile_graph(lower_model(model, options, diagnostics), options, diagnostics).notes;
+    notes = compile(model, options).notes;
     return {};
   } catch (const UnsupportedError& error) {
     return error.refusals();
@@ -61,7 +60,9 @@ Refusals attempt(const FrontEnd& model, const CompileOptions& options, std::vect
 }
 
 Verdict judge(const FrontEnd& model, CompileOptions options) {
-  const Target target = load_target(options.target);
+  options.suggest_opset = false;
+  options.loaded_target = std::make_shared<const Target>(load_target(options.target));
+  const Target& target = *options.loaded_target;
   Verdict verdict{.target = target.name, .lowest_opset = lowest_opset(model, options)};
   verdict.opset = options.opset ? *options.opset : choose_opset(target, std::nullopt);
   verdict.blockers = attempt(model, options, verdict.notes);
@@ -170,11 +171,11 @@ void print_json_report(const Description& model, const std::vector<Verdict>& ver
 
 void run_inspect(const Arguments& arguments) {
   CompileOptions options = compile_options(arguments);
-  const FrontEnd model = open_model(arguments.path, arguments.model);
+  const FrontEnd model = open_model(arguments.path, arguments.convert.model);
   const Description description = describe(arguments, model, options);
   std::vector<Verdict> verdicts;
   for (const std::string& target :
-       arguments.target ? Strings{*arguments.target} : builtin_target_names()) {
+       arguments.has_target ? Strings{arguments.convert.target} : builtin_target_names()) {
     options.target = target;
     verdicts.push_back(judge(model, options));
   }

@@ -1,9 +1,10 @@
 // Runs a subcommand, and turns each way in which it can end into an exit status.
 #include <algorithm>
+#include <array>
 #include <atomic>
 #include <csignal>
-#include <new>
 
+#include "api/conversion.h"
 #include "cli/commands.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
@@ -11,9 +12,6 @@
 
 namespace opcast::cli {
 namespace {
-
-constexpr int kCannotCompile = 1;
-constexpr int kBadRequest = 2;
 
 // A signal handler can reach nothing but a global.
 std::atomic<int> stop_signal = 0;  // NOLINT(cppcoreguidelines-avoid-non-const-global-variables)
@@ -39,6 +37,7 @@ void run(const Arguments& arguments) {
       return run_inspect(arguments);
     case Command::Verify:
       return run_verify(arguments);
+    case Command::Partition: return run_partition(arguments);
     case Command::Ops:
       return run_ops(arguments);
     case Command::Targets:
@@ -46,38 +45,25 @@ void run(const Arguments& arguments) {
   }
 }
 
-struct Failure {
-  int status;
-  const char* kind;
-  std::string message;
-  std::vector<Refusal> refusals;
-};
-
 std::optional<Failure> run_and_catch(const Strings& words) {
   try {
     const InterruptScope scope([] { return stop_signal != 0; });
     if (const std::optional<Arguments> arguments = parse_arguments(words)) run(*arguments);
     return std::nullopt;
-  } catch (const UnsupportedError& error) {
-    return Failure{kCannotCompile, "unsupported", error.what(), error.refusals()};
-  } catch (const Declined& error) {
-    const UnsupportedError refusal({{.reason = error.what(), .advice = error.advice()}});
-    return Failure{kCannotCompile, "unsupported", refusal.what(), refusal.refusals()};
-  } catch (const UsageError& error) {
-    return Failure{kBadRequest, "usage", error.what()};
-  } catch (const FormatError& error) {
-    return Failure{kBadRequest, "format", error.what()};
-  } catch (const WriteError& error) {
-    return Failure{kBadRequest, "write", error.what()};
-  } catch (const Interrupted& error) {
-    return Failure{kCannotCompile, "interrupted", error.what()};
-  } catch (const std::bad_alloc&) {
-    return Failure{kCannotCompile, "memory", "out of memory"};
-  } catch (const InternalError& error) {
-    return Failure{kCannotCompile, "internal", error.what()};
-  } catch (const std::exception& error) {
-    return Failure{kCannotCompile, "internal", InternalError(error.what()).what()};
+  } catch (const std::exception&) {
+    return current_failure();
   }
+}
+
+int exit_status(Status status) {
+  const bool is_bad_request =
+      status == Status::BadArgument || status == Status::BadFile || status == Status::WriteFailed;
+  return is_bad_request ? 2 : 1;
+}
+
+const char* name_of(Status status) {
+  constexpr std::array kNames = {"ok", "unsupported", "usage", "format", "write", "interrupted", "memory", "internal"};
+  return kNames.at(static_cast<size_t>(status));
 }
 
 // Whatever a message quotes from a file, only its line breaks reach the terminal as they are.
@@ -95,7 +81,7 @@ void report(const Failure& failure, bool as_json) {
   if (!as_json) return;
   try {
     print_json({{"ok", "false"},
-                {"error", json_quoted(failure.kind)},
+                {"error", json_quoted(name_of(failure.status))},
                 {"message", json_quoted(failure.message)},
                 {"refusals", to_json(failure.refusals)}});
   } catch (const WriteError&) {  // NOLINT(bugprone-empty-catch): standard error has the message
@@ -108,7 +94,7 @@ int run_command(const Strings& words) {
   if (failure) report(*failure, std::ranges::count(words, "--json") != 0);
   // A shell stops its script only if the command dies of the signal.
   if (stop_signal != 0) std::raise(stop_signal);
-  return failure ? failure->status : 0;
+  return failure ? exit_status(failure->status) : 0;
 }
 
 }  // namespace

@@ -1,5 +1,6 @@
 #include <algorithm>
 
+#include "api/conversion.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "ir/text.h"
@@ -21,17 +22,7 @@ Strings passes_to_dump(const Strings& requested) {
 }  // namespace
 
 CompileOptions compile_options(const Arguments& arguments) {
-  CompileOptions options;
-  options.opset = arguments.opset;
-  options.target = arguments.target.value_or(options.target);
-  options.lowering.inputs = parse_input_specs(arguments.inputs);
-  options.lowering.method = arguments.method;
-  options.lowering.state_io = arguments.state_io;
-  options.output_names = arguments.output_names;
-  options.int32 = arguments.int32;
-  options.strict = arguments.strict;
-  options.fallthrough = arguments.fallthrough;
-  options.optimise = !arguments.no_optimize;
+  CompileOptions options = compile_options_for(arguments.convert);
   options.after_pass = [passes = passes_to_dump(arguments.dump_after)](std::string_view pass,
                                                                        const Graph& graph) {
     if (std::ranges::count(passes, pass) != 0) {

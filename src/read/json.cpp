@@ -91,6 +91,7 @@ void Json::expected(const char* what) const {
   throw FormatError(cat("the archive's JSON is malformed: '", printable(key_), "' is not ", what));
 }
 
+bool Json::is_bool() const { return value_ != nullptr && value_->IsBool(); }
 bool Json::is_integer() const { return value_ != nullptr && value_->IsInt64(); }
 bool Json::is_string() const { return value_ != nullptr && value_->IsString(); }
 bool Json::is_array() const { return value_ != nullptr && value_->IsArray(); }
@@ -142,12 +143,12 @@ Json Json::alternative() const {
 }
 
 bool Json::boolean() const {
-  if (value_ == nullptr || !value_->IsBool()) expected("true or false");
+  if (!is_bool()) expected("true or false");
   return value_->GetBool();
 }
 
 int64_t Json::integer() const {
-  if (value_ != nullptr && value_->IsBool()) return value_->GetBool() ? 1 : 0;  // as in Python
+  if (is_bool()) return value_->GetBool() ? 1 : 0;  // as in Python
   if (!is_integer()) expected("a 64-bit integer");
   return value_->GetInt64();
 }

@@ -20,6 +20,7 @@ class Json {
   explicit operator bool() const { return value_ != nullptr; }
   // The name of the field that holds it.
   std::string_view key() const { return key_; }
+  bool is_bool() const;
   bool is_integer() const;
   bool is_string() const;
   bool is_array() const;

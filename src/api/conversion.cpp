@@ -1,0 +1,71 @@
+#include "api/conversion.h"
+
+#include <filesystem>
+#include <new>
+#include <system_error>
+
+#include "target/target.h"
+
+namespace opcast {
+
+CompileOptions compile_options_for(const ConvertOptions& options) {
+  CompileOptions result;
+  result.opset = options.opset;
+  result.target = options.target;
+  result.lowering.inputs = parse_input_specs(options.inputs);
+  result.lowering.method = options.method;
+  result.lowering.state_io = options.state_io;
+  result.output_names = options.output_names;
+  result.int32 = options.int32;
+  result.strict = options.strict;
+  result.fallthrough = options.fallthrough;
+  result.optimise = options.optimize;
+  return result;
+}
+
+WriteOptions write_options_for(const ConvertOptions& options, const Compiled& compiled) {
+  WriteOptions result;
+  result.opset = compiled.opset;
+  result.highest_ir_version = compiled.target->highest_ir_version;
+  if (options.external_data) result.external_data = ExternalData::Always;
+  return result;
+}
+
+void protect_inputs(const std::string& model_path, const ConvertOptions& options,
+                    const std::string& output) {
+  for (const std::string& input : {model_path, options.target}) {
+    for (const std::string& written : {output, output + ".data"}) {
+      std::error_code missing;
+      if (!std::filesystem::equivalent(input, written, missing)) continue;
+      throw UsageError(cat("the output ", printable(written),
+                           " is the same file as the input; choose another path for it"));
+    }
+  }
+}
+
+Failure current_failure() {
+  try {
+    throw;
+  } catch (const UnsupportedError& error) {
+    return {Status::Unsupported, error.what(), error.refusals()};
+  } catch (const Declined& error) {
+    const UnsupportedError refusal({{.reason = error.what(), .advice = error.advice()}});
+    return {Status::Unsupported, refusal.what(), refusal.refusals()};
+  } catch (const UsageError& error) {
+    return {Status::BadArgument, error.what()};
+  } catch (const FormatError& error) {
+    return {Status::BadFile, error.what()};
+  } catch (const WriteError& error) {
+    return {Status::WriteFailed, error.what()};
+  } catch (const Interrupted& error) {
+    return {Status::Interrupted, error.what()};
+  } catch (const std::bad_alloc&) {
+    return {Status::OutOfMemory, "out of memory"};
+  } catch (const InternalError& error) {
+    return {Status::Internal, error.what()};
+  } catch (const std::exception& error) {
+    return {Status::Internal, InternalError(error.what()).what()};
+  }
+}
+
+}  // namespace opcast

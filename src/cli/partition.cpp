@@ -1,0 +1,43 @@
+#include "partition/partition.h"
+
+#include "api/conversion.h"
+#include "cli/commands.h"
+#include "cli/json_output.h"
+#include "cli/terminal.h"
+#include "write/pending_file.h"
+
+namespace opcast::cli {
+
+void run_partition(const Arguments& arguments) {
+  const PartitionArguments& asked = arguments.partition;
+  if (arguments.output.empty() && !asked.dry_run) {
+    throw UsageError("partition needs -o DIR for the bundle, or --dry-run");
+  }
+  PartitionOptions options{.compile = compile_options(arguments),
+                           .torch_ops = asked.torch_ops,
+                           .torch_modules = asked.torch_modules,
+                           .require_full_compilation = asked.require_full_compilation,
+                           .fallback_target = asked.fallback_target};
+  options.min_block_size = asked.min_block_size.value_or(options.min_block_size);
+  if (!asked.dot.empty()) protect_inputs(arguments.path, arguments.convert, asked.dot);
+
+  const Partition result = partition(open_model(arguments.path, arguments.convert.model), options);
+  if (!asked.dot.empty()) write_file_atomically(asked.dot, to_dot(result));
+  if (!asked.dry_run) write_bundle(result, arguments.output);
+
+  for (const std::string& warning : result.warnings) print_warning(printable(warning));
+  for (const Note& note : result.notes) print_warning(to_string(note));
+  if (arguments.json) {
+    print_json({{"ok", "true"},
+                {"path", json_or_null(asked.dry_run ? "" : arguments.output)},
+                {"manifest", manifest_of(result)},
+                {"fallbacks", to_json(result.fallbacks)},
+                {"warnings", to_json(result.warnings)},
+                {"notes", to_json(result.notes)}});
+  } else if (!arguments.quiet) {
+    if (!asked.dry_run) print(cat("wrote ", printable(arguments.output), "\n"));
+    print(describe(result));
+  }
+}
+
+}  // namespace opcast::cli

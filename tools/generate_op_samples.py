@@ -1,0 +1,128 @@
+"""Writes data/torch/samples.jsonl: one typical call of each ATen op, which `opcast ops` compiles.
+
+    python tools/generate_op_samples.py
+
+The calls are those that PyTorch's operator database makes, and a few layers that it lacks. Only
+their arguments' types are kept, with the other dtypes on which PyTorch runs the same call.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import json
+import math
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+from torch.utils import _pytree as pytree
+from torch.utils._python_dispatch import TorchDispatchMode
+
+OUTPUT = Path(__file__).parents[1] / "data" / "torch" / "samples.jsonl"
+SAMPLES_PER_ENTRY = 12
+DTYPES = ["float32", "int64", "float16", "bfloat16", "float64", "int32", "int16", "int8", "uint8", "bool"]
+
+
+class Recorder(TorchDispatchMode):
+    """Keeps the plainest call of each op. Under inference mode it sees composite ops whole."""
+
+    def __init__(self) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.calls: dict[str, tuple[Any, Any, Any]] = {}
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        call = (op, pytree.tree_map_only(torch.Tensor, torch.clone, args), kwargs or {})
+        result = op(*args, **(kwargs or {}))
+        name = op._schema.name
+        if name not in self.calls or oddity(call) < oddity(self.calls[name]):
+            self.calls[name] = call
+        return result
+
+
+def oddity(call: tuple[Any, Any, Any]) -> tuple[bool, ...]:
+    tensors = [leaf for leaf in pytree.tree_leaves(call[1:]) if isinstance(leaf, torch.Tensor)]
+    return (
+        any(tensor.layout != torch.strided or tensor.numel() == 0 for tensor in tensors),
+        any(tensor.is_complex() for tensor in tensors),
+        bool(tensors) and tensors[0].dtype != torch.float32,
+        bool(tensors) and tensors[0].numel() < 2,
+        bool(tensors) and tensors[0].dim() < 2,
+    )
+
+
+def database_calls() -> Iterator[tuple[Any, Any, Any]]:
+    for entry in op_db:
+        supported = entry.supported_dtypes("cpu")
+        preferred = (torch.float32, torch.int64, torch.bool, torch.complex64)
+        for dtype in [dtype for dtype in preferred if dtype in supported][:1]:
+            for sample in itertools.islice(entry.sample_inputs("cpu", dtype), SAMPLES_PER_ENTRY):
+                yield entry.op, (sample.input, *sample.args), sample.kwargs
+
+
+def layer_calls() -> Iterator[tuple[Any, Any, Any]]:
+    nn = torch.nn
+    for layer in (nn.LSTM(3, 4), nn.GRU(3, 4), nn.RNN(3, 4), nn.RNN(3, 4, nonlinearity="relu")):
+        yield layer, (torch.randn(5, 2, 3),), {}
+    for cell in (nn.LSTMCell(3, 4), nn.GRUCell(3, 4), nn.RNNCell(3, 4), nn.Dropout().eval()):
+        yield cell, (torch.randn(2, 3),), {}
+    yield torch.sum, (torch.randn(2, 3), 1), {}
+
+
+def encoded(value: Any) -> Any:
+    if isinstance(value, torch.Tensor):
+        return {"tensor": f"{str(value.dtype).removeprefix('torch.')}{list(value.shape)}"}
+    if isinstance(value, list | tuple):
+        return [encoded(item) for item in value]
+    if isinstance(value, torch.dtype):
+        return {"dtype": str(value).removeprefix("torch.")}
+    if isinstance(value, complex):
+        return value.real
+    if isinstance(value, float) and not math.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, torch.device | torch.layout | torch.memory_format):
+        return str(value).removeprefix("torch.")
+    return value
+
+
+def other_dtypes(op: Any, args: Any, kwargs: Any) -> list[str]:
+    """Those that can replace the first tensor's dtype, wherever that occurs."""
+    tensors = [leaf for leaf in pytree.tree_leaves(args) if isinstance(leaf, torch.Tensor)]
+    works = []
+    for name in DTYPES if tensors and not tensors[0].is_complex() else []:
+        dtype = getattr(torch, name)
+
+        def retyped(tensor: torch.Tensor, dtype: torch.dtype = dtype) -> torch.Tensor:
+            return tensor.to(dtype if tensor.dtype == tensors[0].dtype else tensor.dtype, copy=True)
+
+        with contextlib.suppress(Exception):
+            new_args, new_kwargs = pytree.tree_map_only(torch.Tensor, retyped, (args, kwargs))
+            if dtype != tensors[0].dtype:
+                op(*new_args, **new_kwargs)
+                works.append(name)
+    return works
+
+
+def main() -> None:
+    warnings.simplefilter("ignore")
+    torch.manual_seed(0)
+    recorder = Recorder()
+    for function, args, kwargs in itertools.chain(layer_calls(), database_calls()):
+        with contextlib.suppress(Exception), torch.inference_mode(), recorder:
+            function(*args, **kwargs)
+    lines = []
+    for _, (op, args, kwargs) in sorted(recorder.calls.items()):
+        with torch.inference_mode():
+            dtypes = other_dtypes(op, args, kwargs)
+        named = {name: encoded(value) for name, value in kwargs.items()}
+        line = {"op": op.name(), "args": encoded(args), "named": named, "dtypes": " ".join(dtypes)}
+        with contextlib.suppress(TypeError):  # a storage or a generator
+            lines.append(json.dumps(line, separators=(",", ":")).replace(", ", ",") + "\n")
+    OUTPUT.write_text("".join(lines))
+
+
+if __name__ == "__main__":
+    main()
