@@ -24,7 +24,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 OUTPUT = Path(__file__).parents[1] / "data" / "torch" / "samples.jsonl"
 SAMPLES_PER_ENTRY = 12
-DTYPES = ["float32", "int64", "float16", "bfloat16", "float64", "int32", "int16", "int8", "uint8", "bool"]
+DTYPES = [
+    "float32",
+    "int64",
+    "float16",
+    "bfloat16",
+    "float64",
+    "int32",
+    "int16",
+    "int8",
+    "uint8",
+    "bool",
+]
 
 
 class Recorder(TorchDispatchMode):

@@ -17,7 +17,9 @@ int main(int argc, char** argv) {
     std::cerr << result.message << '\n';
     return 1;
   }
-  for (const auto& port : result.inputs) std::cout << "in  " << port.name << ": " << port.type << '\n';
-  for (const auto& port : result.outputs) std::cout << "out " << port.name << ": " << port.type << '\n';
+  for (const auto& port : result.inputs)
+    std::cout << "in  " << port.name << ": " << port.type << '\n';
+  for (const auto& port : result.outputs)
+    std::cout << "out " << port.name << ": " << port.type << '\n';
   for (const auto& note : result.notes) std::cerr << "note: " << note << '\n';
 }

@@ -51,14 +51,19 @@ void add_destination(CLI::App& command, Arguments& arguments) {
       ->type_name("N");
   command
       .add_option_function<std::string>(
-          "--target", [&](const std::string& target) { arguments.convert.target = target; arguments.has_target = true; },
+          "--target",
+          [&](const std::string& target) {
+            arguments.convert.target = target;
+            arguments.has_target = true;
+          },
           "The runtime that must load it (default: onnxruntime)")
       ->type_name("NAME|FILE");
 }
 
 void add_model(CLI::App& command, Arguments& arguments) {
   add_text(command, "MODEL", arguments.path, "", "The archive to read");
-  add_repeated(command, "-i,--input", arguments.convert.inputs, "SPEC", "An input's name, type and shape");
+  add_repeated(command, "-i,--input", arguments.convert.inputs, "SPEC",
+               "An input's name, type and shape");
   add_text(command, "--method", arguments.convert.method, "NAME",
            "A TorchScript method other than forward");
   add_text(command, "--model", arguments.convert.model, "NAME", "One of several models in a .pt2");
@@ -70,15 +75,18 @@ void add_compiling(CLI::App& command, Arguments& arguments) {
   add_destination(command, arguments);
   command.add_flag("--int32", arguments.convert.int32, "Narrow int64 tensors to int32");
   command.add_flag("--strict", arguments.convert.strict, "Refuse wherever there would be a note");
-  command.add_flag("--fallthrough", arguments.convert.fallthrough, "Keep an unknown op as a custom node");
+  command.add_flag("--fallthrough", arguments.convert.fallthrough,
+                   "Keep an unknown op as a custom node");
   command.add_flag("--state-io", arguments.convert.state_io,
                    "Make mutated buffers inputs as well as outputs");
-  command.add_flag_callback("--no-optimize", [&] { arguments.convert.optimize = false; }, "Skip the optimiser");
+  command.add_flag_callback(
+      "--no-optimize", [&] { arguments.convert.optimize = false; }, "Skip the optimiser");
 }
 
 void add_writing(CLI::App& command, Arguments& arguments) {
   add_compiling(command, arguments);
-  add_repeated(command, "--output-names", arguments.convert.output_names, "A,B", "Names for the outputs");
+  add_repeated(command, "--output-names", arguments.convert.output_names, "A,B",
+               "Names for the outputs");
   command.get_option("--output-names")->delimiter(',');
   add_repeated(command, "--dump-after", arguments.dump_after, "PASS",
                "Print the IR to standard error after a pass, or `all`");
@@ -89,14 +97,16 @@ void add_partitioning(CLI::App& command, Arguments& arguments) {
   PartitionArguments& partition = arguments.partition;
   add_text(command, "-o,--output", arguments.output, "DIR", "The bundle to write");
   add_writing(command, arguments);
-  command.add_flag("--external-data", arguments.convert.external_data, "Put each segment's weights in a data file");
+  command.add_flag("--external-data", arguments.convert.external_data,
+                   "Put each segment's weights in a data file");
   command
       .add_option_function<int>(
           "--min-block-size", [&](int size) { partition.min_block_size = size; },
           "The fewest ops that make an ONNX segment (default: 3)")
       ->type_name("N");
   add_repeated(command, "--torch-op", partition.torch_ops, "NAME", "An op to leave to PyTorch");
-  add_repeated(command, "--torch-module", partition.torch_modules, "PATH", "A module to leave to PyTorch");
+  add_repeated(command, "--torch-module", partition.torch_modules, "PATH",
+               "A module to leave to PyTorch");
   add_text(command, "--fallback-target", partition.fallback_target, "NAME|FILE",
            "A second target that runs the rest, in place of PyTorch");
   command.add_flag("--require-full-compilation", partition.require_full_compilation,
@@ -125,7 +135,9 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add(Command::Verify, "verify",
       "Compare an ONNX file with its model by running both (needs Python)");
 
-  add_partitioning(add(Command::Partition, "partition", "Split a model into ONNX segments and PyTorch fallbacks"), arguments);
+  add_partitioning(add(Command::Partition, "partition",
+                       "Split a model into ONNX segments and PyTorch fallbacks"),
+                   arguments);
 
   CLI::App& ops = add(Command::Ops, "ops", "List the PyTorch operators that opcast compiles");
   add_text(ops, "PATTERN", arguments.pattern, "", "Part of a name, or a pattern with * and ?");

@@ -37,7 +37,8 @@ void run(const Arguments& arguments) {
       return run_inspect(arguments);
     case Command::Verify:
       return run_verify(arguments);
-    case Command::Partition: return run_partition(arguments);
+    case Command::Partition:
+      return run_partition(arguments);
     case Command::Ops:
       return run_ops(arguments);
     case Command::Targets:
@@ -62,7 +63,8 @@ int exit_status(Status status) {
 }
 
 const char* name_of(Status status) {
-  constexpr std::array kNames = {"ok", "unsupported", "usage", "format", "write", "interrupted", "memory", "internal"};
+  constexpr std::array kNames = {"ok",    "unsupported", "usage",  "format",
+                                 "write", "interrupted", "memory", "internal"};
   return kNames.at(static_cast<size_t>(status));
 }
 

@@ -21,12 +21,14 @@ std::vector<std::string_view> pieces(std::string_view text, char separator) {
 
 class SampleLowering {
  public:
-  SampleLowering(Lowering& lowering, std::optional<DType> dtype) : lowering_(lowering), dtype_(dtype) {}
+  SampleLowering(Lowering& lowering, std::optional<DType> dtype)
+      : lowering_(lowering), dtype_(dtype) {}
 
   void run(Json sample) {
     NamedArgs arguments;
     for (const Json item : sample["args"].items()) arguments.emplace_back("", argument(item));
-    for (const Json item : sample["named"].members()) arguments.emplace_back(item.key(), argument(item));
+    for (const Json item : sample["named"].members())
+      arguments.emplace_back(item.key(), argument(item));
     add_outputs(call(sample["op"].view(), arguments));
   }
 

@@ -41,14 +41,16 @@ Outcome attempt(const FrontEnd& model, const CompileOptions& options) {
 Support measure(const std::string& op, std::string_view sample, CompileOptions options) {
   const FrontEnd model = sample_model(sample);
   const Outcome outcome = attempt(model, options);
-  Support support{.op = op, .has_sample = true, .refusal = outcome.refusal, .is_noted = outcome.is_noted};
+  Support support{
+      .op = op, .has_sample = true, .refusal = outcome.refusal, .is_noted = outcome.is_noted};
   for (const DType dtype : outcome.refusal.empty() ? other_dtypes(sample) : std::vector<DType>()) {
     const Outcome other = attempt(sample_model(sample, dtype), options);
     if (!other.refusal.empty()) support.refused_dtypes.push_back(to_string(dtype));
     if (other.is_noted && !outcome.is_noted) support.noted_dtypes.push_back(to_string(dtype));
   }
   const Target& target = *options.loaded_target;
-  for (int opset = target.lowest_opset; opset <= target.highest_opset && !support.lowest_opset; ++opset) {
+  for (int opset = target.lowest_opset; opset <= target.highest_opset && !support.lowest_opset;
+       ++opset) {
     options.opset = opset;
     if (attempt(model, options).refusal.empty()) support.lowest_opset = opset;
   }
@@ -88,8 +90,10 @@ std::string limits_of(const Support& support) {
   if (!support.refusal.empty()) return "refused: " + support.refusal;
   Strings limits;
   if (support.is_noted) limits.emplace_back("with a note");
-  if (!support.noted_dtypes.empty()) limits.push_back("a note for " + join(support.noted_dtypes, ", "));
-  if (!support.refused_dtypes.empty()) limits.push_back("not " + join(support.refused_dtypes, ", "));
+  if (!support.noted_dtypes.empty())
+    limits.push_back("a note for " + join(support.noted_dtypes, ", "));
+  if (!support.refused_dtypes.empty())
+    limits.push_back("not " + join(support.refused_dtypes, ", "));
   return join(limits, "; ");
 }
 
@@ -112,13 +116,16 @@ void run_ops(const Arguments& arguments) {
   const int opset = choose_opset(*options.loaded_target, options.opset);
   const auto samples = op_samples();
 
-  Table table = {{"op", "lowest opset", cat("limits at opset ", opset, " on ", options.loaded_target->name)}};
+  Table table = {
+      {"op", "lowest opset", cat("limits at opset ", opset, " on ", options.loaded_target->name)}};
   Strings objects;
   for (const std::string& op : matching_ops(arguments.pattern)) {
     poll_interrupt();
     const auto sample = samples.find(op);
-    const Support support = sample == samples.end() ? Support{op} : measure(op, sample->second, options);
-    table.push_back({op, support.lowest_opset ? to_string(*support.lowest_opset) : "-", limits_of(support)});
+    const Support support =
+        sample == samples.end() ? Support{op} : measure(op, sample->second, options);
+    table.push_back(
+        {op, support.lowest_opset ? to_string(*support.lowest_opset) : "-", limits_of(support)});
     objects.push_back(json_of(support));
   }
   if (arguments.json) {

@@ -40,32 +40,34 @@ struct Extent {
   uint64_t offset = 0;
 };
 
-Extent find_directory64(const Storage& zip, std::string_view locator_bytes) {
-  ByteReader locator(locator_bytes, kDamaged);
-  locator.bytes(8);  // mark, disk
-  const std::string bytes = read_range(zip, locator.number(8), kEnd64Bytes);
-  ByteReader end(bytes, kDamaged);
-  expect_mark(end, kEnd64Mark);
-  end.bytes(36);  // length, versions, disks, counts
-  return {.size = end.number(8), .offset = end.number(8)};
+[[noreturn]] void report_truncation(const Storage& zip) {
+  throw FormatError(cat("the archive is truncated: its ", zip.size(),
+                        " bytes do not end in a zip directory. Copy or download it again"));
+}
+
+// A file that was cut short can end in an archive that it holds, whose offsets point elsewhere.
+Extent directory_ending_at(const Storage& zip, ByteReader size_and_offset, uint64_t end) {
+  const Extent extent{.size = size_and_offset.number(size_and_offset.rest().size() / 2),
+                      .offset = size_and_offset.number(size_and_offset.rest().size())};
+  if (extent.offset > end || extent.size != end - extent.offset) report_truncation(zip);
+  return extent;
 }
 
 Extent find_directory(const Storage& zip) {
-  const uint64_t tail_size = std::min(zip.size(), kLocator64Bytes + kEndBytes + kLongestComment);
-  const std::string bytes = read_range(zip, zip.size() - tail_size, tail_size);
+  constexpr uint64_t kZip64Bytes = kEnd64Bytes + kLocator64Bytes;
+  const uint64_t tail_size = std::min(zip.size(), kZip64Bytes + kEndBytes + kLongestComment);
+  const uint64_t tail_start = zip.size() - tail_size;
+  const std::string bytes = read_range(zip, tail_start, tail_size);
   const std::string_view tail = bytes;
-  const size_t at =
+  const size_t end =
       tail_size < kEndBytes ? std::string::npos : tail.rfind(kEndMark, tail_size - kEndBytes);
-  if (at == std::string::npos) {
-    throw FormatError(cat("the archive is truncated: it stops after ", zip.size(),
-                          " bytes, before its zip directory. Copy or download it again"));
+  if (end == std::string::npos) report_truncation(zip);
+  if (end >= kZip64Bytes && tail.substr(end - kLocator64Bytes).starts_with(kLocator64Mark) &&
+      tail.substr(end - kZip64Bytes).starts_with(kEnd64Mark)) {
+    const size_t end64 = end - kZip64Bytes;
+    return directory_ending_at(zip, {tail.substr(end64 + 40, 16), kDamaged}, tail_start + end64);
   }
-  if (at >= kLocator64Bytes && tail.substr(at - kLocator64Bytes).starts_with(kLocator64Mark)) {
-    return find_directory64(zip, tail.substr(at - kLocator64Bytes));
-  }
-  ByteReader end(tail.substr(at), kDamaged);
-  end.bytes(12);  // mark, disks, counts
-  return {.size = end.number(4), .offset = end.number(4)};
+  return directory_ending_at(zip, {tail.substr(end + 12, 8), kDamaged}, tail_start + end);
 }
 
 // The zip64 extra field holds, in this order, only the numbers that did not fit.

@@ -64,7 +64,8 @@ TEST(Archive, SwapsTheElementsOfABigEndianFile) {
 }
 
 TEST(Archive, RefusesEveryTruncation) {
-  const std::string zip = write_zip({{"a", "first"}, {"b", "second"}}, {.zip64 = true});
+  const std::string zip = write_zip(
+      {{"a", "first"}, {"b", write_zip({{"c", "nested"}}, {.zip64 = true})}}, {.zip64 = true});
   for (size_t size = 0; size < zip.size(); ++size) {
     EXPECT_ERROR(FormatError, Archive(own_bytes(zip.substr(0, size))), "truncated");
   }
