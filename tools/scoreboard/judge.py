@@ -52,8 +52,11 @@ def score(case: Case, opset: int | None, cache: Cache) -> Score:
         path = Path(folder) / "case.onnx"
         try:
             opcast.convert(cache.archive(case), path, opset_version=opset)
-        except (opcast.UnsupportedError, opcast.FormatError) as refusal:
-            return Score(case, opset, Verdict.REFUSED, str(refusal))
+        except opcast.UnsupportedError as error:
+            reasons = dict.fromkeys(place.reason for place in error.refusals)
+            return Score(case, opset, Verdict.REFUSED, "; ".join(reasons))
+        except opcast.FormatError as error:
+            return Score(case, opset, Verdict.REFUSED, str(error))
         except Exception as error:
             return Score(case, opset, Verdict.CRASHED, repr(error))
         model = onnx.load(path)
