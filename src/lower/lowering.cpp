@@ -189,7 +189,7 @@ Arg Lowering::track(const Call& call, const Args& arguments, const Arg& result,
     const Aliasing aliasing = aliasing_of(call.schema(), call.arguments(), self_strides, value);
     if (aliasing != Aliasing::Copies) {
       ViewStep step = {&call.schema(), call.arguments(), item};
-      if (value == call.at(0).tensor() && !item) step = {};
+      if (value == call.at(0).tensor() && !call.schema().parameters.front().may_alias) step = {};
       if (strides.empty())
         strides = view_strides({&call.schema(), call.arguments(), item}, call.at(0).tensor(),
                                self_strides, value);

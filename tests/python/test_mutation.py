@@ -78,6 +78,15 @@ def test_in_place_view_ops_leave_earlier_views_alone():
     check(program, [(torch.randn(2, 3),)])
 
 
+def test_a_view_of_a_symmetric_constant_is_still_a_view():
+    def program(x):
+        square = torch.zeros(3, 3)
+        square.t()[0] = x
+        return square
+
+    check(program, [(torch.randn(3),)])
+
+
 def test_dropout_in_eval_mode_returns_its_input():
     def program(x):
         y = x + 1
