@@ -105,18 +105,23 @@ BundleLayout::BundleLayout(const Partition& partition) {
   }
 }
 
-void write_bundle(const Partition& partition, const std::string& folder) {
+void replace_bundle(const std::string& folder,
+                    const std::function<void(const std::string&)>& fill) {
   try {
     fs::path place = fs::weakly_canonical(fs::absolute(folder));
     if (!place.has_filename()) place = place.parent_path();
     check_replaceable(place);
     const ScratchFolder scratch(place);
-    write_parts(partition, scratch.path());
+    fill(scratch.path().string());
     swap_in(scratch.path(), place);
   } catch (const fs::filesystem_error& error) {
     throw WriteError(
         cat("cannot write the bundle ", printable(folder), ": ", error.code().message()));
   }
+}
+
+void write_bundle(const Partition& partition, const std::string& folder) {
+  replace_bundle(folder, [&](const std::string& scratch) { write_parts(partition, scratch); });
 }
 
 }  // namespace opcast

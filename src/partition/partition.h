@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
+#include <map>
 #include <memory>
 #include <string>
 #include <vector>
@@ -62,6 +64,8 @@ void for_each_step(const Steps& steps, const std::function<void(const Step&)>& v
 std::string manifest_of(const Partition& partition);
 // Replaces `folder` at once, if it is absent, empty or a bundle. Throws WriteError.
 void write_bundle(const Partition& partition, const std::string& folder);
+// The same, with whatever `fill` puts into the empty folder that it is given.
+void replace_bundle(const std::string& folder, const std::function<void(const std::string&)>& fill);
 
 // For people: segments, coverage, boundary types and the reason for each fallback.
 std::string describe(const Partition& partition);
