@@ -1,0 +1,19 @@
+// Reads what torch.jit.save wrote, from torch 1.6 on.
+#pragma once
+
+#include <map>
+#include <string>
+
+#include "lower/lowering.h"
+#include "read/archive.h"
+#include "tensor/tensor.h"
+
+namespace opcast {
+
+// Tensors that stand in for the archive's, by the attribute's path: "encoder.0.weight".
+using LiveWeights = std::map<std::string, Tensor>;
+
+// Throws FormatError for a damaged file.
+FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights = {});
+
+}  // namespace opcast
