@@ -1,0 +1,197 @@
+#include "torchscript/control_flow.h"
+
+#include <utility>
+
+#include "build/ops.h"
+#include "lower/promotion.h"
+
+namespace opcast::script {
+namespace {
+
+struct Side {
+  Region region;
+  Picture picture;
+  Heap::Cells cells;  // the older ones that it changed, as it left them
+  std::optional<Raised> raised;
+};
+
+Side build_side(Machine& machine, Scope& scope, Value condition, bool holds,
+                const std::function<void()>& body) {
+  Side side;
+  side.region = machine.builder.region({}, [&](const Values&) {
+    Attempt attempt(machine, scope);
+    machine.facts.emplace_back(condition, holds);
+    try {
+      body();
+      side.picture = attempt.changes(true);
+      for (const auto& entry : machine.heap.originals()) {
+        side.cells[entry.first] = machine.heap[entry.first];
+      }
+    } catch (const Raised& raised) {
+      side.raised = raised;
+    }
+    return Values();
+  });
+  return side;
+}
+
+// Describes, as `side` left them, the slots that only the other side changed.
+void describe_the_rest(Machine& machine, Scope& scope, Side& side, const Picture& other) {
+  machine.builder.extend(side.region, [&] {
+    Attempt attempt(machine, scope);
+    for (const auto& [id, cell] : side.cells) machine.heap.replace(id, cell);
+    for (const auto& [slot, form] : side.picture) {
+      if (slot.kind != Slot::Kind::Tensor) continue;
+      if (form.leaf.is_none()) {
+        machine.put_in_doubt(slot.tensor());
+      } else {
+        machine.memory.write(slot.tensor(), form.leaf.tensor());
+      }
+    }
+    for (const auto& [slot, form] : other) {
+      const bool exists = slot.kind != Slot::Kind::Variable || scope.contains(slot.name);
+      if (exists && !side.picture.contains(slot)) side.picture[slot] = attempt.describe(slot);
+    }
+  });
+}
+
+// PyTorch turns `return` and `break` into flags, which are mostly the condition again.
+Value as_condition(Value condition, Value yes, Value no) {
+  if (yes.type() != Type{DType::Bool, {}} || !yes.constant() || !no.constant()) return {};
+  const bool if_true = constant_number(yes) != 0.0;
+  if (if_true == (constant_number(no) != 0.0)) return {};
+  return if_true ? condition : logical_not(condition);
+}
+
+Values emit_if(Builder& b, Value condition, const Picture& forms, Side& yes, Side& no) {
+  Values from_yes, from_no;
+  b.extend(yes.region, [&] { from_yes = flatten(b, forms, yes.picture); });
+  b.extend(no.region, [&] { from_no = flatten(b, forms, no.picture); });
+  const Types all_types = leaf_types(b, forms);
+  Values leaves;
+  Types types;
+  for (size_t i = 0; i < all_types.size(); ++i) {
+    leaves.push_back(as_condition(condition, from_yes[i], from_no[i]));
+    if (leaves.back()) continue;
+    yes.region.results.push_back(from_yes[i]);
+    no.region.results.push_back(from_no[i]);
+    types.push_back(all_types[i]);
+  }
+  if (types.empty()) return leaves;
+  const Values results =
+      b.emit_typed(Op::If, {condition}, {}, types, {std::move(yes.region), std::move(no.region)});
+  auto result = results.begin();
+  for (Value& leaf : leaves) {
+    if (!leaf) leaf = *result++;
+  }
+  return leaves;
+}
+
+// Builds the body once for the forms so far, and returns how it leaves their slots and any others.
+Picture try_iteration(Machine& machine, Scope& scope, const LoopBody& body, SettledLoop& settled,
+                      size_t first_new_cell) {
+  Builder& b = machine.builder;
+  Types parameters = leaf_types(b, settled.forms);
+  parameters.insert(parameters.begin(), {Type{DType::I64, {}}, Type{DType::Bool, {}}});
+  Picture after;
+  std::optional<Raised> failure;
+  settled.region = b.region(parameters, [&](const Values& values) {
+    Attempt attempt(machine, scope);
+    try {
+      install(scope, settled.forms, machine, Values(values.begin() + 2, values.end()),
+              first_new_cell);
+      settled.goes_on = body(b.as_dim(values[0], {0, Interval::kMax}));
+      after = attempt.changes(false);
+      for (const auto& entry : settled.forms) {
+        if (!after.contains(entry.first)) after[entry.first] = attempt.describe(entry.first);
+      }
+    } catch (const Raised& raised) {
+      failure = raised;
+    }
+    return Values();
+  });
+  if (failure) throw Raised(*failure);
+  return after;
+}
+
+}  // namespace
+
+void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+            const std::function<void()>& no) {
+  Builder& b = machine.builder;
+  const OriginPtr origin = b.origin();
+  const size_t first_new_cell = machine.heap.size();
+  Bookmark bookmark(b);
+  Side first = build_side(machine, scope, condition, true, yes);
+  Side second = first.raised ? Side() : build_side(machine, scope, condition, false, no);
+  if (first.raised || second.raised) {
+    bookmark.roll_back();
+    machine.add_guard(first.raised ? *first.raised : *second.raised);
+    (first.raised ? no : yes)();
+    return;
+  }
+  b.set_origin(origin);
+  describe_the_rest(machine, scope, first, second.picture);
+  describe_the_rest(machine, scope, second, first.picture);
+  Picture forms;
+  for (const auto& [slot, form] : first.picture) {
+    const auto other = second.picture.find(slot);
+    if (other != second.picture.end()) forms[slot] = join(form, other->second);
+  }
+  install(scope, forms, machine, emit_if(b, condition, forms, first, second), first_new_cell);
+}
+
+// Forms only ever get more general, and have finitely many steps to take, so this ends.
+SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture seed) {
+  Builder& b = machine.builder;
+  const OriginPtr origin = b.origin();
+  const Memory::Snapshot start = machine.memory.snapshot();
+  const size_t first_new_cell = machine.heap.size();
+  SettledLoop settled;
+  settled.forms = std::move(seed);
+  while (true) {
+    Bookmark bookmark(b);
+    const Picture after = try_iteration(machine, scope, body, settled, first_new_cell);
+    b.set_origin(origin);
+    bool stable = after.size() == settled.forms.size();
+    for (auto& [slot, form] : settled.forms) {
+      Form joined = join(form, after.at(slot));
+      stable = stable && same_layout(machine, start, form, joined);
+      form = std::move(joined);
+    }
+    if (stable) {
+      b.extend(settled.region, [&] {
+        Values results = flatten(b, settled.forms, after);
+        results.insert(results.begin(), to_tensor(b, settled.goes_on));
+        settled.region.results = std::move(results);
+      });
+      return settled;
+    }
+    bookmark.roll_back();
+    Attempt attempt(machine, scope);
+    for (const auto& [slot, form] : after) {
+      if (settled.forms.contains(slot)) continue;
+      settled.initial[slot] = attempt.describe(slot);
+      settled.forms[slot] = join(settled.initial[slot], form);
+    }
+  }
+}
+
+void loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, const LoopBody& body) {
+  Builder& b = machine.builder;
+  const size_t first_new_cell = machine.heap.size();
+  SettledLoop settled = settle(machine, scope, body);
+  const auto is_true = [](const Arg& flag) { return flag.is(Arg::Kind::Bool) && flag.boolean(); };
+  require(trips || !is_true(settled.goes_on), "this loop never ends",
+          "give it a condition that can become false");
+  Values inputs = flatten(b, settled.forms, settled.initial);
+  Values results;
+  if (!inputs.empty()) {
+    inputs.insert(inputs.begin(), {trips, to_tensor(b, starts)});
+    results = b.emit_typed(Op::Loop, std::move(inputs), {}, leaf_types(b, settled.forms),
+                           {std::move(settled.region)});
+  }
+  install(scope, settled.forms, machine, std::move(results), first_new_cell);
+}
+
+}  // namespace opcast::script

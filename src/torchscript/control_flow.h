@@ -1,0 +1,32 @@
+// Branches and loops that are decided at run time, as If and Loop.
+#pragma once
+
+#include <functional>
+#include <optional>
+
+#include "torchscript/changes.h"
+
+namespace opcast::script {
+
+// Runs both sides and leaves in each slot what the If gives. A side that raises is a guard: the
+// other one then runs on its own.
+void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+            const std::function<void()>& no);
+
+// One iteration. It returns whether to go on.
+using LoopBody = std::function<Arg(const Dim& iteration)>;
+
+// A loop's body, built once the forms of what it carries have stopped changing.
+struct SettledLoop {
+  Picture forms;
+  Picture initial;  // descriptions, of the slots that were not in `seed`
+  Region region;
+  Arg goes_on;
+};
+// Throws Raised if the first iteration always does.
+SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture seed = {});
+
+// Runs `body` at most `trips` times, if that is not null, starting only if `starts`.
+void loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, const LoopBody& body);
+
+}  // namespace opcast::script
