@@ -20,6 +20,7 @@ Side build_side(Machine& machine, Scope& scope, Value condition, bool holds,
   Side side;
   side.region = machine.builder.region({}, [&](const Values&) {
     Attempt attempt(machine, scope);
+    const Bookmark bookmark(machine.builder);
     machine.facts.emplace_back(condition, holds);
     try {
       body();
@@ -28,6 +29,8 @@ Side build_side(Machine& machine, Scope& scope, Value condition, bool holds,
         side.cells[entry.first] = machine.heap[entry.first];
       }
     } catch (const Raised& raised) {
+      // What was refused was also skipped, which may be the only reason for raising.
+      if (bookmark.has_refusals()) throw AlreadyRefused();
       side.raised = raised;
     }
     return Values();
@@ -88,30 +91,35 @@ Values emit_if(Builder& b, Value condition, const Picture& forms, Side& yes, Sid
 }
 
 // Builds the body once for the forms so far, and returns how it leaves their slots and any others.
-Picture try_iteration(Machine& machine, Scope& scope, const LoopBody& body, SettledLoop& settled,
-                      size_t first_new_cell) {
+Picture try_iteration(Machine& machine, Scope& scope, const LoopBody& body, SettledLoop& settled) {
   Builder& b = machine.builder;
   Types parameters = leaf_types(b, settled.forms);
   parameters.insert(parameters.begin(), {Type{DType::I64, {}}, Type{DType::Bool, {}}});
   Picture after;
-  std::optional<Raised> failure;
+  const Bookmark bookmark(b);
   settled.region = b.region(parameters, [&](const Values& values) {
     Attempt attempt(machine, scope);
     try {
       install(scope, settled.forms, machine, Values(values.begin() + 2, values.end()),
-              first_new_cell);
+              settled.first_new_cell);
       settled.goes_on = body(b.as_dim(values[0], {0, Interval::kMax}));
       after = attempt.changes(false);
       for (const auto& entry : settled.forms) {
         if (!after.contains(entry.first)) after[entry.first] = attempt.describe(entry.first);
       }
-    } catch (const Raised& raised) {
-      failure = raised;
+    } catch (const Raised&) {
+      if (bookmark.has_refusals()) throw AlreadyRefused();
+      throw;
     }
     return Values();
   });
-  if (failure) throw Raised(*failure);
   return after;
+}
+
+// An early try may be refused only because it takes the initial values for constants.
+void forget_refused(Form& form) {
+  if (form.kind == Form::Kind::Broken && form.reason.empty()) form = Form();
+  for (Form& part : form.parts) forget_refused(part);
 }
 
 }  // namespace
@@ -146,12 +154,15 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
   Builder& b = machine.builder;
   const OriginPtr origin = b.origin();
   const Memory::Snapshot start = machine.memory.snapshot();
-  const size_t first_new_cell = machine.heap.size();
   SettledLoop settled;
+  settled.first_new_cell = machine.heap.size();
   settled.forms = std::move(seed);
   while (true) {
     Bookmark bookmark(b);
-    const Picture after = try_iteration(machine, scope, body, settled, first_new_cell);
+    Picture after = try_iteration(machine, scope, body, settled);
+    if (bookmark.has_refusals()) {
+      for (auto& entry : after) forget_refused(entry.second);
+    }
     b.set_origin(origin);
     bool stable = after.size() == settled.forms.size();
     for (auto& [slot, form] : settled.forms) {
@@ -159,6 +170,7 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
       stable = stable && same_layout(machine, start, form, joined);
       form = std::move(joined);
     }
+    if (stable && bookmark.has_refusals()) throw AlreadyRefused();
     if (stable) {
       b.extend(settled.region, [&] {
         Values results = flatten(b, settled.forms, after);
@@ -177,10 +189,9 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
   }
 }
 
-void loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, const LoopBody& body) {
+void emit_loop(Machine& machine, Scope& scope, Value trips, const Arg& starts,
+               SettledLoop settled) {
   Builder& b = machine.builder;
-  const size_t first_new_cell = machine.heap.size();
-  SettledLoop settled = settle(machine, scope, body);
   const auto is_true = [](const Arg& flag) { return flag.is(Arg::Kind::Bool) && flag.boolean(); };
   require(trips || !is_true(settled.goes_on), "this loop never ends",
           "give it a condition that can become false");
@@ -191,7 +202,7 @@ void loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, const 
     results = b.emit_typed(Op::Loop, std::move(inputs), {}, leaf_types(b, settled.forms),
                            {std::move(settled.region)});
   }
-  install(scope, settled.forms, machine, std::move(results), first_new_cell);
+  install(scope, settled.forms, machine, std::move(results), settled.first_new_cell);
 }
 
 }  // namespace opcast::script

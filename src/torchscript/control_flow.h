@@ -22,11 +22,12 @@ struct SettledLoop {
   Picture initial;  // descriptions, of the slots that were not in `seed`
   Region region;
   Arg goes_on;
+  size_t first_new_cell = 0;
 };
 // Throws Raised if the first iteration always does.
 SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture seed = {});
 
-// Runs `body` at most `trips` times, if that is not null, starting only if `starts`.
-void loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, const LoopBody& body);
+// Runs the body at most `trips` times, if that is not null, starting only if `starts`.
+void emit_loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, SettledLoop settled);
 
 }  // namespace opcast::script

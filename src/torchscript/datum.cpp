@@ -96,6 +96,12 @@ const Data& Datum::items() const {
   return *items_;
 }
 
+const std::string& Datum::known_text() const {
+  require(text().find(kUnknownText) == std::string::npos,
+          "this string depends on a value that is known only at run time");
+  return text();
+}
+
 CellId Datum::cell() const {
   if (kind_ != Kind::Cell) mismatch("a list, a dict or an object");
   return cell_;

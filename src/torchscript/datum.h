@@ -4,6 +4,8 @@
 #include <cstdint>
 #include <memory>
 #include <string>
+#include <string_view>
+#include <utility>
 #include <vector>
 
 #include "torch/arg.h"
@@ -25,6 +27,9 @@ struct Raised {
 
 // Thrown on using the result of something that was refused, so that a cause is reported once.
 struct AlreadyRefused {};
+
+// Stands in a string for what only exists at run time. Such a string is still good for raising.
+inline constexpr std::string_view kUnknownText = "\xe2\x80\xb9?\xe2\x80\xba";
 
 // Immutable and cheap to copy.
 class Datum {
@@ -66,6 +71,7 @@ class Datum {
   const Data& items() const;  // of a Tuple or a Maybe
   CellId cell() const;
   const std::string& text() const { return arg_.string(); }  // of a string, a Name or a Broken
+  const std::string& known_text() const;  // declines if it holds kUnknownText
   const Class* tuple_type() const { return type_; }
 
   // The same object, or the same value at every run.

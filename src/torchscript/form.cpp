@@ -246,6 +246,15 @@ bool same_layout(const Machine& machine, const Memory::Snapshot& start, const Fo
          });
 }
 
+const std::string* find_broken(const Form& form) {
+  if (form.fixed) return nullptr;
+  if (form.kind == Kind::Broken) return &form.reason;
+  for (const Form& part : form.parts) {
+    if (const std::string* reason = find_broken(part)) return reason;
+  }
+  return nullptr;
+}
+
 Form packed_form(const Form& list) {
   Form form = pack(list);
   if (form.kind == Kind::Broken) Datum::broken(form.reason).check_usable();

@@ -62,6 +62,9 @@ Form portable(Form form);
 bool same_layout(const Machine& machine, const Memory::Snapshot& start, const Form& a,
                  const Form& b);
 
+// The reason of a part that is Broken and not fixed, or null.
+const std::string* find_broken(const Form& form);
+
 // Its leaves that are not fixed, in order, with their paths.
 struct Leaf {
   std::string path;

@@ -13,6 +13,7 @@ Cell Cell::of(Kind kind, Data items, Data keys) {
 }
 
 const Datum* Cell::find(const Datum& key) const {
+  if (key.is_string()) key.known_text();
   require(key.is_string() || key.is_tensor() || key.arg().is_constant_number(),
           "a dict's key is known only at run time");
   for (size_t i = 0; i < keys.size(); ++i) {

@@ -1,5 +1,8 @@
 #include "torchscript/machine.h"
 
+#include <array>
+#include <memory>
+
 #include "build/ops.h"
 #include "lower/scalars.h"
 #include "support/interrupt.h"
@@ -11,13 +14,29 @@ namespace {
 constexpr size_t kMaxSteps = 3'000'000;
 constexpr size_t kMaxDepth = 400;
 
+// TorchScript writes c10's enums as bare integers.
+Arg decoded(const Parameter& parameter, const Arg& argument) {
+  if (!argument.is(Arg::Kind::Int)) return argument;
+  if (parameter.type == "ScalarType") return argument.dtype();
+  if (parameter.type == "Layout") {
+    require(argument.integer() == 0, "only strided tensors are supported");
+    return "strided";
+  }
+  if (parameter.type != "MemoryFormat") return argument;
+  constexpr std::array kFormats{"contiguous_format", "preserve_format", "channels_last",
+                                "channels_last_3d"};
+  require(argument.integer() >= 0 && argument.integer() < std::ssize(kFormats),
+          "unknown memory format");
+  return kFormats[static_cast<size_t>(argument.integer())];
+}
+
 }  // namespace
 
-Machine::Machine(Lowering& target, int64_t archive_version)
+Machine::Machine(Lowering& target, Dialect archive_dialect)
     : lowering(target),
       builder(target.builder()),
       memory(target.memory()),
-      version(archive_version) {}
+      dialect(archive_dialect) {}
 
 void Machine::spend(size_t steps) {
   poll_interrupt();
@@ -43,6 +62,13 @@ Machine::Descent::Descent(Machine& machine) : machine_(machine) {
 
 void Machine::raise(std::string message) const {
   throw Raised{std::move(message), builder.origin()};
+}
+
+void Machine::refuse(const Declined& declined, const std::string& op) {
+  Origin origin = builder.origin() ? *builder.origin() : Origin();
+  origin.op = op;
+  builder.diagnostics().refuse(
+      {std::make_shared<const Origin>(std::move(origin)), "", declined.what(), declined.advice()});
 }
 
 void Machine::add_guard(const Raised& raised) {
@@ -101,6 +127,37 @@ Datum Machine::from_arg(const Arg& arg) {
   Data converted;
   for (const Arg& item : arg.items()) converted.push_back(from_arg(item));
   return list(std::move(converted));
+}
+
+Datum Machine::call(std::string_view op, const NamedArgs& arguments) {
+  if (const Schema* schema = resolve_overload(op, arguments)) return call(*schema, arguments);
+  if (overloads_of(op).empty()) {
+    decline("opcast does not know this operator, and the archive does not say what it returns",
+            "export the model with torch.export, which records that");
+  }
+  Strings given;
+  for (const auto& [name, argument] : arguments) {
+    given.push_back(cat(name, name.empty() ? "" : "=", lowering.to_values(argument)));
+  }
+  decline(cat("no overload takes (", join(given, ", "), ")"));
+}
+
+Datum Machine::call(const Schema& schema, const NamedArgs& arguments) {
+  spend(10);
+  Args bound = bind_arguments(schema, arguments);
+  for (size_t i = 0; i < bound.size(); ++i) bound[i] = decoded(schema.parameters[i], bound[i]);
+  Diagnostics& diagnostics = builder.diagnostics();
+  const OriginPtr origin = builder.origin();
+  Arg result;
+  try {
+    result = lowering.call(schema, bound, origin ? *origin : Origin());
+  } catch (const Declined&) {
+    if (diagnostics.refusals.empty()) throw;
+    throw AlreadyRefused();
+  }
+  builder.set_origin(origin);
+  const Datum converted = from_arg(result);
+  return schema.results.size() > 1 ? Datum::tuple(items(converted)) : converted;
 }
 
 Arg Machine::compute(std::string_view name, const Args& operands) {

@@ -16,15 +16,21 @@ namespace opcast::script {
 
 using TensorIds = std::set<TensorId>;
 
+// What the archive's operators meant when it was written.
+struct Dialect {
+  int64_t version = 3;
+  bool may_truncate_floor_divide = false;  // as it did up to torch 1.12
+};
+
 class Machine {
  public:
-  Machine(Lowering& target, int64_t archive_version);
+  Machine(Lowering& target, Dialect archive_dialect);
 
   Lowering& lowering;
   Builder& builder;
   Memory& memory;
   Heap heap;
-  const int64_t version;  // of the archive, which says what its operators meant
+  const Dialect dialect;
 
   // One for each run-time branch or loop that is being built, the innermost last.
   std::vector<Memory::Snapshot> regions;
@@ -51,6 +57,8 @@ class Machine {
   };
 
   [[noreturn]] void raise(std::string message) const;
+  // Records it at the current origin.
+  void refuse(const Declined& declined, const std::string& op = {});
   void add_guard(const Raised& raised);
 
   Datum tensor(Value value);

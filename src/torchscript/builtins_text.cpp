@@ -1,0 +1,107 @@
+// Strings, which exist only at compile time.
+#include <algorithm>
+#include <cctype>
+#include <charconv>
+
+#include "torchscript/builtins.h"
+
+namespace opcast::script {
+namespace {
+
+std::string as_text(Machine& machine, const Datum& datum) {
+  const Machine::Descent descent(machine);
+  if (datum.is_string()) return datum.text();
+  if (datum.is_none()) return "None";
+  if (datum.is(Arg::Kind::Bool)) return datum.arg().boolean() ? "True" : "False";
+  if (datum.is(Arg::Kind::Int) && datum.arg().is_constant_number()) {
+    return to_string(datum.arg().integer());
+  }
+  const Cell* list = machine.cell_of(datum, Cell::Kind::List);
+  if (list == nullptr || list->packed) return std::string(kUnknownText);
+  Strings items;
+  for (const Datum& item : list->items) items.push_back(as_text(machine, item));
+  return cat("[", join(items, ", "), "]");
+}
+
+std::string formatted(const Invocation& call, std::string_view hole) {
+  const std::string& pattern = call[0].text();
+  std::string text;
+  size_t from = 0;
+  for (size_t i = 1; i < call.size(); ++i) {
+    const size_t at = pattern.find(hole, from);
+    if (at == std::string::npos) break;
+    text += pattern.substr(from, at - from) + as_text(call.machine, call[i]);
+    from = std::min(at + 2, pattern.size());
+  }
+  return text + pattern.substr(from);
+}
+
+Datum split(const Invocation& call) {
+  const std::string& text = call[0].known_text();
+  require(call.size() == 2 && !call[1].known_text().empty(), "split needs a separator, and no limit");
+  Data parts;
+  size_t from = 0;
+  for (size_t at = 0; (at = text.find(call[1].text(), from)) != std::string::npos;) {
+    parts.emplace_back(text.substr(from, at - from));
+    from = at + call[1].text().size();
+  }
+  parts.emplace_back(text.substr(from));
+  return call.machine.list(std::move(parts));
+}
+
+template <typename Number>
+Arg parsed(const Invocation& call) {
+  const std::string& text = call[0].known_text();
+  Number number{};
+  const char* end = text.data() + text.size();
+  const auto [stop, error] = std::from_chars(text.data(), end, number);
+  if (error != std::errc() || stop != end) decline(cat(text, " is not a number"));
+  return number;
+}
+
+std::optional<Datum> text_result(const Invocation& call) {
+  if (call.name == "format") return Arg(formatted(call, "{}"));
+  if (call.name == "percentFormat") return Arg(formatted(call, "%"));
+  if (call.name == "add") return Arg(call[0].text() + call[1].text());
+  if (call.name == "type") return call[0];
+  if (call.name == "join") {
+    Strings parts;
+    for (const Datum& part : call.machine.items(call[1])) {
+      call.machine.spend((part.text().size() + call[0].text().size()) / 16);
+      parts.push_back(part.text());
+    }
+    return Arg(join(parts, call[0].text()));
+  }
+  if (!call.is({"lower", "upper"})) return std::nullopt;
+  std::string text = call[0].text();
+  for (char& letter : text) {
+    const auto code = static_cast<unsigned char>(letter);
+    letter = static_cast<char>(call.name == "lower" ? std::tolower(code) : std::toupper(code));
+  }
+  return Arg(std::move(text));
+}
+
+}  // namespace
+
+std::optional<Datum> call_on_text(const Invocation& call) {
+  if (call.name == "str") return Arg(as_text(call.machine, call[0]));
+  if (call.size() == 0 || !call[0].is_string()) return std::nullopt;
+  for (const Datum& argument : call.arguments) {
+    if (argument.is_string()) call.machine.spend(argument.text().size() / 16);
+  }
+  if (std::optional<Datum> text = text_result(call)) return text;
+  if (call.name == "len") return Arg(static_cast<int64_t>(call[0].known_text().size()));
+  if (call.name == "split") return split(call);
+  if (call.name == "int") return parsed<int64_t>(call);
+  if (call.name == "float") return parsed<double>(call);
+  if (call.size() != 2 || !call[1].is_string()) return std::nullopt;
+  if (call.name == "startswith") return Arg(call[0].known_text().starts_with(call[1].known_text()));
+  if (call.name == "endswith") return Arg(call[0].known_text().ends_with(call[1].known_text()));
+  if (call.name == "find") return Arg(static_cast<int64_t>(call[0].known_text().find(call[1].known_text())));
+  if (call.name == "__contains__") {
+    return Arg(call[0].known_text().find(call[1].known_text()) != std::string::npos);
+  }
+  return std::nullopt;
+}
+
+}  // namespace opcast::script

@@ -1,0 +1,114 @@
+#include <algorithm>
+
+#include "torchscript/interpreter.h"
+#include "torchscript/lists.h"
+
+namespace opcast::script {
+namespace {
+
+bool is_raise(const Statement& statement) {
+  return statement.value.kind == Expression::Kind::Call &&
+         dotted_name(statement.value.operands[0]) == "ops.prim.RaiseException";
+}
+
+void collect_names(const Expression& target, Strings& into) {
+  if (target.kind == Expression::Kind::Name) into.push_back(target.text);
+  if (target.kind != Expression::Kind::Tuple) return;
+  for (const Expression& item : target.operands) collect_names(item, into);
+}
+
+// Autocast is applied by a pass of PyTorch's executor, so the code does not show its casts.
+void check_not_autocast(const Cell& manager) {
+  if (manager.type->name.find("autocast") == std::string::npos) return;
+  const Datum* enabled = manager.find(Arg("_enabled"));
+  const Datum* device = manager.find(Arg("device"));
+  if (enabled == nullptr || device == nullptr) return;
+  require(!enabled->arg().boolean() || device->text() != "cpu",
+          "autocast inside scripted code is not supported", "trace the model, or cast explicitly");
+}
+
+}  // namespace
+
+// A statement that is refused is skipped, so that one run finds every refusal.
+void Interpreter::execute(Frame& frame, const Block& block) {
+  const Machine::Descent descent(machine_);
+  for (const Statement& statement : block) {
+    frame.line = statement.line;
+    frame.offset = statement.offset;
+    try {
+      execute(frame, statement);
+    } catch (const Declined& declined) {
+      machine_.refuse(declined);
+      mark_refused(frame, statement);
+    } catch (const AlreadyRefused&) {
+      mark_refused(frame, statement);
+    }
+  }
+}
+
+void Interpreter::execute(Frame& frame, const Statement& statement) {
+  if (statement.value.kind != Expression::Kind::Call) locate(frame, statement.offset);
+  switch (statement.kind) {
+    case Statement::Kind::Assign:
+      return assign(frame, *statement.target, evaluate(frame, statement.value));
+    case Statement::Kind::Evaluate: evaluate(frame, statement.value); return;
+    case Statement::Kind::Return: frame.scope[kResult] = evaluate(frame, statement.value); return;
+    case Statement::Kind::If: return execute_if(frame, statement);
+    case Statement::Kind::For:
+    case Statement::Kind::While: return execute_loop(frame, statement);
+    case Statement::Kind::With: return execute_with(frame, statement);
+  }
+}
+
+void Interpreter::execute_if(Frame& frame, const Statement& statement) {
+  const Arg condition = machine_.truth(evaluate(frame, statement.value));
+  if (condition.is(Arg::Kind::Bool)) {
+    return execute(frame, condition.boolean() ? statement.body : statement.otherwise);
+  }
+  const bool then_raises = std::ranges::any_of(statement.body, is_raise);
+  if (then_raises || std::ranges::any_of(statement.otherwise, is_raise)) {
+    machine_.add_guard({"", machine_.builder.origin()});
+    return execute(frame, then_raises ? statement.otherwise : statement.body);
+  }
+  branch(
+      machine_, frame.scope, condition.tensor(), [&] { execute(frame, statement.body); },
+      [&] { execute(frame, statement.otherwise); });
+}
+
+void Interpreter::execute_with(Frame& frame, const Statement& statement) {
+  const Datum manager = evaluate(frame, statement.value);
+  if (const Cell* object = machine_.cell_of(manager, Cell::Kind::Object)) {
+    check_not_autocast(*object);
+  }
+  const Datum entered = call_method(manager, "__enter__", {});
+  if (statement.target) assign(frame, *statement.target, entered);
+  execute(frame, statement.body);
+  call_method(manager, "__exit__", Data(3));
+}
+
+void Interpreter::assign(Frame& frame, const Expression& target, const Datum& value) {
+  if (target.kind == Expression::Kind::Name) {
+    if (frame.scope.insert_or_assign(target.text, value).second) frame.born.push_back(target.text);
+  } else if (target.kind == Expression::Kind::Tuple) {
+    const Data items = unpack(machine_, value, target.operands.size());
+    for (size_t i = 0; i < items.size(); ++i) assign(frame, target.operands[i], items[i]);
+  } else {
+    require(target.kind == Expression::Kind::Attribute, "this kind of assignment is not supported");
+    const Datum owner = evaluate(frame, target.operands[0]);
+    owner.check_usable();
+    require(machine_.cell_of(owner, Cell::Kind::Object) != nullptr,
+            "only an object's attribute can be assigned");
+    machine_.heap.change(owner.cell()).set(Arg(target.text), value);
+  }
+}
+
+void Interpreter::mark_refused(Frame& frame, const Statement& statement) {
+  Strings names;
+  if (statement.target) collect_names(*statement.target, names);
+  if (statement.kind == Statement::Kind::Return) names.emplace_back(kResult);
+  for (const std::string& name : names) frame.scope[name] = Datum::broken();
+  for (const Statement& inner : statement.body) mark_refused(frame, inner);
+  for (const Statement& inner : statement.otherwise) mark_refused(frame, inner);
+}
+
+}  // namespace opcast::script
