@@ -65,6 +65,13 @@ void check_boundary(const Graph& graph, Diagnostics& diagnostics) {
         {nullptr, "", "the model returns no tensor", "return the values that you need"});
 }
 
+bool has_optional_type(const CompileOptions& options) {
+  constexpr int kFirstOpset = 15;
+  const Target target = load_target(options.target);
+  return choose_opset(target, options.opset) >= kFirstOpset &&
+         (!target.lists_kernels || target.ops.contains(Op::OptionalHasElement));
+}
+
 Compiled compile_once(const FrontEnd& model, CompileOptions options) {
   std::map<std::string, Tensor> weights;
   if (!options.fold_weights) options.lowering.open_weights = &weights;
@@ -111,6 +118,7 @@ const Strings& pass_names() {
 std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
                                    Diagnostics& diagnostics) {
   LoweringOptions lowering_options = options.lowering;
+  lowering_options.has_optional_type = [&] { return has_optional_type(options); };
   if (!options.custom_nodes.empty()) {
     lowering_options.keep_in_torch = [&](const Origin& origin) -> std::optional<std::string> {
       if (!custom_node_for(origin.op, options).empty()) return "it is mapped to a custom node";

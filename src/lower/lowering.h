@@ -22,6 +22,8 @@ struct LoweringOptions {
   std::vector<InputSpec> inputs;
   std::string method = "forward";  // of a TorchScript module
   bool state_io = false;
+  // Whether the opset and target have one. If not, an Optional argument becomes a required input.
+  std::function<bool()> has_optional_type = [] { return true; };
   // If set, weights are graph inputs, so that nothing folds them, and their data is put here.
   std::map<std::string, Tensor>* open_weights = nullptr;
   // Says why a call must stay with PyTorch, as an Op::Torch node; nothing for the others.

@@ -99,6 +99,12 @@ void Memory::entangle(TensorId tensor, TensorId other) {
   }
 }
 
+void Memory::put_in_doubt(TensorId tensor) {
+  const Index base = entries_[index_of(tensor)].base;
+  set(base, entries_[base].value, entries_[base].version);
+  entries_[base].in_doubt = true;
+}
+
 const Type& Memory::type_of(TensorId tensor) const {
   return entries_[index_of(tensor)].value.type();
 }

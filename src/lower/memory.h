@@ -50,6 +50,8 @@ class Memory {
   // From now on, reading `tensor` declines once `other` is written, and the other way round. For
   // a result of a branch or a loop that may or may not be an older tensor.
   void entangle(TensorId tensor, TensorId other);
+  // What such a write does to the tensor that it may have reached.
+  void put_in_doubt(TensorId tensor);
 
  private:
   using Index = uint32_t;  // of an entry

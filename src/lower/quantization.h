@@ -1,6 +1,6 @@
 // Quantized tensors while lowering: integers with their scale and zero point, under Op::AsQuantized.
 //
-// A packed weight reaches a rule as a list: (weight) for an embedding, (weight, bias) for a linear
+// A packed weight reaches a rule as a list: (weight, bias) for a linear
 // layer, and (weight, bias, stride, padding, dilation, output padding, groups, transposed) for a
 // convolution.
 #pragma once

@@ -95,7 +95,7 @@ void install(Scope& scope, const Picture& forms, Machine& machine, Values leaves
     if (form.kind == Form::Kind::Tensor) {
       machine.memory.write(slot.tensor(), *--end);
     } else {
-      machine.put_in_doubt(slot.tensor());
+      machine.memory.put_in_doubt(slot.tensor());
     }
   }
   Rebuilder rebuilder(machine, std::move(leaves), first_new_cell);

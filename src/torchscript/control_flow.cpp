@@ -46,7 +46,7 @@ void describe_the_rest(Machine& machine, Scope& scope, Side& side, const Picture
     for (const auto& [slot, form] : side.picture) {
       if (slot.kind != Slot::Kind::Tensor) continue;
       if (form.leaf.is_none()) {
-        machine.put_in_doubt(slot.tensor());
+        machine.memory.put_in_doubt(slot.tensor());
       } else {
         machine.memory.write(slot.tensor(), form.leaf.tensor());
       }
@@ -144,7 +144,7 @@ void branch(Machine& machine, Scope& scope, Value condition, const std::function
   Picture forms;
   for (const auto& [slot, form] : first.picture) {
     const auto other = second.picture.find(slot);
-    if (other != second.picture.end()) forms[slot] = join(form, other->second);
+    if (other != second.picture.end()) forms[slot] = unify(form, other->second);
   }
   install(scope, forms, machine, emit_if(b, condition, forms, first, second), first_new_cell);
 }
@@ -166,7 +166,7 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
     b.set_origin(origin);
     bool stable = after.size() == settled.forms.size();
     for (auto& [slot, form] : settled.forms) {
-      Form joined = join(form, after.at(slot));
+      Form joined = unify(form, after.at(slot));
       stable = stable && same_layout(machine, start, form, joined);
       form = std::move(joined);
     }
@@ -184,7 +184,7 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
     for (const auto& [slot, form] : after) {
       if (settled.forms.contains(slot)) continue;
       settled.initial[slot] = attempt.describe(slot);
-      settled.forms[slot] = join(settled.initial[slot], form);
+      settled.forms[slot] = unify(settled.initial[slot], form);
     }
   }
 }

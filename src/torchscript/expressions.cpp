@@ -102,6 +102,7 @@ Datum Interpreter::attribute(const Datum& owner, const std::string& name) {
     if (type == nullptr || type->base != "Enum") return Datum::name(owner.text() + "." + name);
   } else if (const Cell* object = machine_.cell_of(owner, Cell::Kind::Object)) {
     machine_.spend(object->keys.size() / 64);
+    machine_.attribute_uses.try_emplace({owner.cell(), name}, FirstUse::Read);
     if (const Datum* found = object->find(Arg(name))) return *found;
     type = object->type;
   }

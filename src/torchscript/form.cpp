@@ -110,7 +110,7 @@ Form pack(const Form& list) {
   Form item;
   for (Form part : list.parts) {
     part.fixed.reset();
-    item = join(item, part);
+    item = unify(item, part);
   }
   if (item.kind == Kind::Broken) return item;
   if (item.kind == Kind::Number) {
@@ -149,7 +149,7 @@ Form join_parts(const Form& a, const Form& b) {
   Form form = of_kind(a.kind);
   form.keys = a.keys;
   form.type = a.type;
-  for (size_t i = 0; i < a.parts.size(); ++i) form.parts.push_back(join(a.parts[i], b.parts[i]));
+  for (size_t i = 0; i < a.parts.size(); ++i) form.parts.push_back(unify(a.parts[i], b.parts[i]));
   return form;
 }
 
@@ -212,7 +212,7 @@ Form describe_contents(Machine& machine, TensorId tensor) {
   }
 }
 
-Form join(const Form& a, const Form& b) {
+Form unify(const Form& a, const Form& b) {
   if (a.kind == Kind::Undefined) return portable(b);
   if (b.kind == Kind::Undefined) return portable(a);
   const bool same = a.fixed && b.fixed && identical(*a.fixed, *b.fixed);

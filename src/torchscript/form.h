@@ -14,7 +14,7 @@
 
 namespace opcast::script {
 
-// Either one datum at one moment (`describe`), or what several have in common (`join`).
+// Either one datum at one moment (`describe`), or what several have in common (`unify`).
 struct Form {
   enum class Kind : uint8_t {
     Undefined,
@@ -55,7 +55,7 @@ Form describe(Machine& machine, const Datum& datum);
 Form describe_contents(Machine& machine, CellId cell);
 Form describe_contents(Machine& machine, TensorId tensor);
 
-Form join(const Form& a, const Form& b);
+Form unify(const Form& a, const Form& b);
 // Keeps only what still means something outside the region that it was described in.
 Form portable(Form form);
 // Whether joining changed nothing that a loop's body, begun at `start`, could depend on.

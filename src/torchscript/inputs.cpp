@@ -87,7 +87,7 @@ class InputMaker {
     std::string example;
     for (const Variable& parameter : parameters_) {
       if (!parameter.type) continue;
-      declared.push_back(cat(parameter.name, ": ", *parameter.type, parameter.value ? " = ..." : ""));
+      declared.push_back(cat(parameter.name, ": ", type_text(*parameter.type), parameter.value ? " = ..." : ""));
       if (!parameter.value) example += example_spec(*parameter.type, parameter.name);
     }
     throw UsageError(printable(cat(problem, ". The method is ", method_.name, "(",
@@ -170,7 +170,7 @@ class InputMaker {
     if (type_head(type) != "Tensor" || spec.kind != InputSpec::Kind::Tensor) return make(type, path);
     Builder& b = machine_.builder;
     const std::string name = spec.name.empty() ? path : spec.name;
-    if (!machine_.lowering.options().has_optional_type) {
+    if (!machine_.lowering.options().has_optional_type()) {
       b.note(NoteKind::Capture, cat("the input ", name, " cannot be left out, as this opset and "
                                     "target have no optional type"));
       return make(type, path);

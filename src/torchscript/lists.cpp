@@ -121,7 +121,7 @@ void insert_item(Machine& machine, const Datum& list, const std::optional<Dim>& 
   }
   const Form old = list_form(machine, list);
   const Form added = list_form(machine, Datum::tuple({item}));
-  const Form both = packed_form(join(packed_form(old), added));
+  const Form both = packed_form(unify(packed_form(old), added));
   const Value before = pack(machine, both, old).value;
   Value after;
   if (both.kind == Form::Kind::Sequence) {

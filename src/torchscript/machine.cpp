@@ -17,7 +17,6 @@ constexpr size_t kMaxDepth = 400;
 // TorchScript writes c10's enums as bare integers.
 Arg decoded(const Parameter& parameter, const Arg& argument) {
   if (!argument.is(Arg::Kind::Int)) return argument;
-  if (parameter.type == "ScalarType") return argument.dtype();
   if (parameter.type == "Layout") {
     require(argument.integer() == 0, "only strided tensors are supported");
     return "strided";
@@ -76,7 +75,9 @@ void Machine::add_guard(const Raised& raised) {
   guards.insert(cat(raised.origin->file, ":", raised.origin->line, ": ", raised.message));
 }
 
-Datum Machine::tensor(Value value) { return Arg(memory.allocate(value)); }
+Datum Machine::tensor(Value value) {
+  return Arg(memory.allocate(value, contiguous_strides(value.shape())));
+}
 
 Value Machine::read(const Datum& tensor) { return memory.read(tensor.arg().handle()); }
 
@@ -193,12 +194,6 @@ TensorId Machine::allocate_among(Value value, const TensorIds& bases) {
   }
   related_[tensor] = std::move(closure);
   return tensor;
-}
-
-void Machine::put_in_doubt(TensorId base) {
-  const TensorId witness = memory.allocate(builder.integer(0));
-  memory.entangle(witness, base);
-  memory.write(witness, builder.integer(1));
 }
 
 }  // namespace opcast::script

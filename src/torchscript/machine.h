@@ -22,6 +22,9 @@ struct Dialect {
   bool may_truncate_floor_divide = false;  // as it did up to torch 1.12
 };
 
+// Of an attribute in one call of the model: whether its saved value can matter.
+enum class FirstUse : uint8_t { Read, Overwritten };
+
 class Machine {
  public:
   Machine(Lowering& target, Dialect archive_dialect);
@@ -40,6 +43,7 @@ class Machine {
   std::map<TensorId, Arg> traced_numbers;
   // Where the model raises on a condition that the graph does not check.
   std::set<std::string> guards;
+  std::map<std::pair<CellId, std::string>, FirstUse> attribute_uses;
   bool in_torch_nn = false;  // the running function is one of PyTorch's own layers
 
   // Evaluation is bounded: this ends the export once `steps` add up to too many.
@@ -84,8 +88,6 @@ class Machine {
   TensorIds possible_bases(TensorId tensor) const;
   // A new tensor that may or may not be one of `bases` at run time.
   TensorId allocate_among(Value value, const TensorIds& bases);
-  // Makes reading `base` decline.
-  void put_in_doubt(TensorId base);
 
  private:
   std::map<TensorId, TensorIds> related_;

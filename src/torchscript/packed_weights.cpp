@@ -82,9 +82,6 @@ Datum restore_packed_weights(Machine& machine, const std::string& type, const Da
     if (type == "torch.classes.quantized.LinearPackedParamsBase") {
       return Datum::tuple({item_at(machine, state, 0), item_at(machine, state, 1)});
     }
-    if (type == "torch.classes.quantized.EmbeddingPackedParamsBase") {
-      return Datum::tuple({item_at(machine, item_at(machine, state, 1), 0)});
-    }
   } catch (const Raised&) {
     throw FormatError(cat("the state of ", printable(type), " is incomplete"));
   }
@@ -96,14 +93,12 @@ std::optional<Datum> call_on_packed_weights(const Invocation& call) {
   if (call.op == "aten::unpack" || (is_quantized_op && (call.name.ends_with("_unpack") ||
                                                         call.name == "linear_unpack_fp16"))) {
     if (!call[0].is(Datum::Kind::Tuple)) return std::nullopt;
-    if (call[0].items().size() == 1) return call[0].items()[0];
     return Datum::tuple({item_at(call.machine, call[0], 0), item_at(call.machine, call[0], 1)});
   }
   if (!is_quantized_op) return std::nullopt;
   if (call.is({"linear_prepack", "linear_prepack_fp16"})) {
     return Datum::tuple({call[0], call.optional(1, "B")});
   }
-  if (call.name == "embedding_bag_prepack") return Datum::tuple({call[0]});
   if (call.name.starts_with("conv") && call.name.ends_with("_prepack")) return pack_convolution(call);
   return std::nullopt;
 }

@@ -112,7 +112,7 @@ void set_states(const StatefulCall& call, const Picture& forms) {
   Picture last;
   for (const auto& [slot, form] : forms) {
     last[slot] = attempt.describe(slot);
-    const Form joined = join(form, last[slot]);
+    const Form joined = unify(form, last[slot]);
     if (const std::string* reason = find_broken(joined)) Datum::broken(*reason).check_usable();
   }
   const Values values = flatten(call.machine.builder, forms, last);

@@ -98,6 +98,9 @@ void Interpreter::assign(Frame& frame, const Expression& target, const Datum& va
     owner.check_usable();
     require(machine_.cell_of(owner, Cell::Kind::Object) != nullptr,
             "only an object's attribute can be assigned");
+    if (machine_.regions.empty()) {
+      machine_.attribute_uses.try_emplace({owner.cell(), target.text}, FirstUse::Overwritten);
+    }
     machine_.heap.change(owner.cell()).set(Arg(target.text), value);
   }
 }

@@ -17,9 +17,13 @@ std::string type_head(const Expression& type) {
   return dotted_name(type.kind == Expression::Kind::Subscript ? type.operands[0] : type);
 }
 
-std::string to_string(const Expression& type) {
+std::string type_text(const Expression& type) {
   if (type.kind != Expression::Kind::Subscript) return dotted_name(type);
-  return cat(type_head(type), "[", join(std::span(type.operands).subspan(1), ", "), "]");
+  std::vector<std::string> arguments;
+  for (const Expression& argument : std::span(type.operands).subspan(1)) {
+    arguments.push_back(type_text(argument));
+  }
+  return cat(type_head(type), "[", join(arguments, ", "), "]");
 }
 
 const Variable* Class::field(std::string_view field_name) const {

@@ -41,7 +41,7 @@ struct Expression {
 std::string dotted_name(const Expression& expression);
 // "Optional" for Optional[Tensor], and "int" for int.
 std::string type_head(const Expression& type);
-std::string to_string(const Expression& type);
+std::string type_text(const Expression& type);
 
 struct Statement;
 using Block = std::vector<Statement>;
