@@ -85,6 +85,8 @@ def input_specs(
     schema = model._c._get_method("forward").schema if is_module else model.schema
     names = [argument.name for argument in schema.arguments[int(is_module) :]]
     if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
-        raise UsageError(f"the example inputs do not fit the model's arguments ({', '.join(names)})")
+        raise UsageError(
+            f"the example inputs do not fit the model's arguments ({', '.join(names)})"
+        )
     given = dict(zip(names, args, strict=False)) | dict(kwargs)
     return [leaf for name in names if name in given for leaf in _leaves(name, given[name])]

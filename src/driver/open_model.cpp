@@ -7,7 +7,9 @@ namespace opcast {
 
 FrontEnd open_model(const std::string& path, const std::string& model) {
   const ModelFile file = identify(path);
-  return [lower = file.format == ModelFormat::TorchScript ? torchscript_front_end(file.archive) : exported_front_end(read_pt2(file.archive, model)),
+  return [lower = file.format == ModelFormat::TorchScript
+                      ? torchscript_front_end(file.archive)
+                      : exported_front_end(read_pt2(file.archive, model)),
           archive = file.archive](Lowering& lowering) {
     lower(lowering);
     archive.verify_partial_reads();

@@ -34,7 +34,9 @@ Quantized quantized_parts(Value x) {
 
 DType stored_type(DType quantized) {
   require(is_quantized(quantized), "it needs quint8, qint8 or qint32");
-  return quantized == DType::QUInt8 ? DType::U8 : quantized == DType::QInt8 ? DType::I8 : DType::I32;
+  return quantized == DType::QUInt8  ? DType::U8
+         : quantized == DType::QInt8 ? DType::I8
+                                     : DType::I32;
 }
 
 Value dequantize(const Quantized& parts) {
@@ -62,7 +64,8 @@ Value quantize_integers(Value x, const Quantized& scheme) {
   Dims shape(x.shape().size(), 1);
   if (scheme.axis >= 0) shape.at(static_cast<size_t>(scheme.axis)) = x.dim(scheme.axis);
   const Value steps = unary(Op::Round, real / reshape(scheme.scale, shape));
-  const Value shifted = cast(steps, DType::F64) + reshape(cast(scheme.zero_point, DType::F64), shape);
+  const Value shifted =
+      cast(steps, DType::F64) + reshape(cast(scheme.zero_point, DType::F64), shape);
   return cast(clamp(shifted, lowest_integer(stored), highest_integer(stored)), stored);
 }
 
@@ -76,7 +79,10 @@ Quantized make_scheme(Builder& b, const Arg& scale, const Arg& zero_point, DType
   const Value scales = to_tensor(b, scale, DType::F32);
   const Dims shape = axis < 0 ? Dims() : Dims{scales.numel()};
   const Value zeros = to_tensor(b, zero_point.value_or(0), dtype);
-  return {{}, reshape(scales, shape), expand(reshape(zeros, axis < 0 ? Dims() : Dims{-1}), shape), axis};
+  return {{},
+          reshape(scales, shape),
+          expand(reshape(zeros, axis < 0 ? Dims() : Dims{-1}), shape),
+          axis};
 }
 
 }  // namespace opcast

@@ -1,4 +1,5 @@
-// Quantized tensors while lowering: integers with their scale and zero point, under Op::AsQuantized.
+// Quantized tensors while lowering: integers with their scale and zero point, under
+// Op::AsQuantized.
 //
 // A packed weight reaches a rule as a list: (weight, bias) for a linear
 // layer, and (weight, bias, stride, padding, dilation, output padding, groups, transposed) for a

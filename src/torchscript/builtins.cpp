@@ -15,7 +15,8 @@ Arg is_same_object(Machine& machine, const Datum& a, const Datum& b) {
   if (a.is_none() || b.is_none()) return is_none(machine, a.is_none() ? b : a);
   require(!a.is(Datum::Kind::Maybe) && !b.is(Datum::Kind::Maybe),
           "`is` cannot compare two values that may be None at run time");
-  if (a.is(Arg::Kind::RuntimeScalar) || b.is(Arg::Kind::RuntimeScalar)) return equals(machine, a, b);
+  if (a.is(Arg::Kind::RuntimeScalar) || b.is(Arg::Kind::RuntimeScalar))
+    return equals(machine, a, b);
   if (identical(a, b)) return true;
   if (a.is_tensor() && b.is_tensor()) {
     const TensorId other = machine.memory.base_of(b.arg().handle());
@@ -91,7 +92,8 @@ bool Invocation::is(std::initializer_list<std::string_view> names) const {
 NamedArgs Invocation::to_args() const {
   NamedArgs converted;
   for (const Datum& argument : arguments) converted.emplace_back("", machine.to_arg(argument));
-  for (const auto& [key, argument] : keywords) converted.emplace_back(key, machine.to_arg(argument));
+  for (const auto& [key, argument] : keywords)
+    converted.emplace_back(key, machine.to_arg(argument));
   return converted;
 }
 

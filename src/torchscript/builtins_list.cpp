@@ -22,7 +22,7 @@ Datum copy_of(Machine& machine, const Datum& list) {
 void append_range(Machine& machine, const Datum& list, const Datum& source, const Dim& first,
                   const Dim& count, int64_t step) {
   const LoopBody append = [&](const Dim& i) {
-    machine.spend();
+    machine.spend(20);
     insert_item(machine, list, std::nullopt, item_at(machine, source, first + i * step));
     return Arg(true);
   };
@@ -84,7 +84,8 @@ Arg count_of(const Invocation& call) {
   }
   Arg count = 0;
   for (const Datum& item : machine.items(call[0])) {
-    count = machine.compute("add", {count, machine.compute("int", {equals(machine, item, call[1])})});
+    count =
+        machine.compute("add", {count, machine.compute("int", {equals(machine, item, call[1])})});
   }
   return count;
 }

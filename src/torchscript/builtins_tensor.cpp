@@ -12,7 +12,8 @@ namespace {
 Arg item_of(const Invocation& call) {
   const Value x = call.machine.read(call[0]);
   if (known_different(x.numel(), 1)) call.machine.raise("the tensor has not exactly one element");
-  require(!is_complex(x.dtype()) && !is_quantized(x.dtype()), "this tensor's item is not supported");
+  require(!is_complex(x.dtype()) && !is_quantized(x.dtype()),
+          "this tensor's item is not supported");
   return Arg::scalar_from(x);
 }
 
@@ -40,7 +41,8 @@ Value nested_numbers(Machine& machine, const Datum& data) {
 Datum tensor_from_numbers(const Invocation& call) {
   const Value numbers = nested_numbers(call.machine, call[0]);
   const DType natural = is_float(numbers.dtype()) ? DType::F32 : numbers.dtype();
-  return call.machine.tensor(cast(numbers, call.optional(1, "dtype").arg().value_or(natural).dtype()));
+  return call.machine.tensor(
+      cast(numbers, call.optional(1, "dtype").arg().value_or(natural).dtype()));
 }
 
 // Of the many overloads of `to`, only the dtype and `copy` matter here.
@@ -123,7 +125,8 @@ std::optional<Datum> call_about_tensor(const Invocation& call) {
   if (call.size() == 0) return std::nullopt;
   if (call.name == "NumToTensor") return machine.tensor(to_tensor(machine.builder, call[0].arg()));
   if (!call[0].is_tensor()) {
-    return call.is({"tensor", "as_tensor"}) ? std::optional(tensor_from_numbers(call)) : std::nullopt;
+    return call.is({"tensor", "as_tensor"}) ? std::optional(tensor_from_numbers(call))
+                                            : std::nullopt;
   }
   if (std::optional<Datum> result = property(call)) return result;
   if (call.is({"item", "ScalarImplicit"})) return item_of(call);

@@ -38,7 +38,8 @@ std::string formatted(const Invocation& call, std::string_view hole) {
 
 Datum split(const Invocation& call) {
   const std::string& text = call[0].known_text();
-  require(call.size() == 2 && !call[1].known_text().empty(), "split needs a separator, and no limit");
+  require(call.size() == 2 && !call[1].known_text().empty(),
+          "split needs a separator, and no limit");
   Data parts;
   size_t from = 0;
   for (size_t at = 0; (at = text.find(call[1].text(), from)) != std::string::npos;) {
@@ -97,7 +98,8 @@ std::optional<Datum> call_on_text(const Invocation& call) {
   if (call.size() != 2 || !call[1].is_string()) return std::nullopt;
   if (call.name == "startswith") return Arg(call[0].known_text().starts_with(call[1].known_text()));
   if (call.name == "endswith") return Arg(call[0].known_text().ends_with(call[1].known_text()));
-  if (call.name == "find") return Arg(static_cast<int64_t>(call[0].known_text().find(call[1].known_text())));
+  if (call.name == "find")
+    return Arg(static_cast<int64_t>(call[0].known_text().find(call[1].known_text())));
   if (call.name == "__contains__") {
     return Arg(call[0].known_text().find(call[1].known_text()) != std::string::npos);
   }

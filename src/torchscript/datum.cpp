@@ -16,16 +16,24 @@ bool same_bits(double a, double b) {
 bool identical_plain(const Arg& a, const Arg& b) {
   if (a.kind() != b.kind()) return false;
   switch (a.kind()) {
-    case Arg::Kind::None: return true;
-    case Arg::Kind::Bool: return a.boolean() == b.boolean();
-    case Arg::Kind::Int: return a.dim() == b.dim();
-    case Arg::Kind::Float: return same_bits(a.number(), b.number());
+    case Arg::Kind::None:
+      return true;
+    case Arg::Kind::Bool:
+      return a.boolean() == b.boolean();
+    case Arg::Kind::Int:
+      return a.dim() == b.dim();
+    case Arg::Kind::Float:
+      return same_bits(a.number(), b.number());
     case Arg::Kind::Complex:
       return same_bits(a.number(), b.number()) && same_bits(a.imaginary(), b.imaginary());
-    case Arg::Kind::String: return a.string() == b.string();
-    case Arg::Kind::RuntimeScalar: return a.tensor() == b.tensor();
-    case Arg::Kind::Handle: return a.handle() == b.handle();
-    default: return false;
+    case Arg::Kind::String:
+      return a.string() == b.string();
+    case Arg::Kind::RuntimeScalar:
+      return a.tensor() == b.tensor();
+    case Arg::Kind::Handle:
+      return a.handle() == b.handle();
+    default:
+      return false;
   }
 }
 

@@ -71,7 +71,7 @@ class Datum {
   const Data& items() const;  // of a Tuple or a Maybe
   CellId cell() const;
   const std::string& text() const { return arg_.string(); }  // of a string, a Name or a Broken
-  const std::string& known_text() const;  // declines if it holds kUnknownText
+  const std::string& known_text() const;                     // declines if it holds kUnknownText
   const Class* tuple_type() const { return type_; }
 
   // The same object, or the same value at every run.

@@ -37,14 +37,22 @@ bool admits_none(const Expression& type) {
 
 std::string type_of_plain(const Arg& plain) {
   switch (plain.kind()) {
-    case Arg::Kind::None: return "NoneType";
-    case Arg::Kind::Bool: return "bool";
-    case Arg::Kind::Int: return "int";
-    case Arg::Kind::Float: return "float";
-    case Arg::Kind::Complex: return "complex";
-    case Arg::Kind::String: return "str";
-    case Arg::Kind::RuntimeScalar: return plain.tensor().dtype() == DType::Bool ? "bool" : "float";
-    default: return "Tensor";
+    case Arg::Kind::None:
+      return "NoneType";
+    case Arg::Kind::Bool:
+      return "bool";
+    case Arg::Kind::Int:
+      return "int";
+    case Arg::Kind::Float:
+      return "float";
+    case Arg::Kind::Complex:
+      return "complex";
+    case Arg::Kind::String:
+      return "str";
+    case Arg::Kind::RuntimeScalar:
+      return plain.tensor().dtype() == DType::Bool ? "bool" : "float";
+    default:
+      return "Tensor";
   }
 }
 
@@ -57,17 +65,24 @@ Datum Interpreter::evaluate(Frame& frame, const Expression& expression) {
       const auto found = frame.scope.find(expression.text);
       return found != frame.scope.end() ? found->second : global_name(expression.text);
     }
-    case Kind::Int: return Arg(expression.integer);
-    case Kind::Float: return Arg(expression.real);
-    case Kind::Complex: return Arg::complex(expression.real, expression.imaginary);
-    case Kind::String: return Arg(expression.text);
+    case Kind::Int:
+      return Arg(expression.integer);
+    case Kind::Float:
+      return Arg(expression.real);
+    case Kind::Complex:
+      return Arg::complex(expression.real, expression.imaginary);
+    case Kind::String:
+      return Arg(expression.text);
     case Kind::Attribute:
       return attribute(evaluate(frame, expression.operands[0]), expression.text);
     case Kind::Subscript:
       return call_builtin(machine_, "aten::__getitem__", evaluate_all(frame, expression), {});
-    case Kind::Call: return evaluate_call(frame, expression);
-    case Kind::Tuple: return Datum::tuple(evaluate_all(frame, expression));
-    case Kind::List: return machine_.list(evaluate_all(frame, expression));
+    case Kind::Call:
+      return evaluate_call(frame, expression);
+    case Kind::Tuple:
+      return Datum::tuple(evaluate_all(frame, expression));
+    case Kind::List:
+      return machine_.list(evaluate_all(frame, expression));
     case Kind::Dict: {
       const Data entries = evaluate_all(frame, expression);
       Cell dict = Cell::of(Cell::Kind::Dict);
@@ -77,7 +92,8 @@ Datum Interpreter::evaluate(Frame& frame, const Expression& expression) {
       }
       return machine_.heap.add(std::move(dict));
     }
-    case Kind::Keyword: break;
+    case Kind::Keyword:
+      break;
   }
   decline("a keyword argument is out of place");
 }
@@ -214,7 +230,8 @@ Arg Interpreter::is_instance(const Datum& datum, const Expression& type) {
     return head == "number" ? datum.is_number() : head == type_of_plain(datum.arg());
   }
   if (datum.is(Datum::Kind::Tuple)) {
-    if (head != "Tuple") return head == "tuple" || (datum.tuple_type() && datum.tuple_type()->name == head);
+    if (head != "Tuple")
+      return head == "tuple" || (datum.tuple_type() && datum.tuple_type()->name == head);
     Arg all = inner.size() == datum.items().size();
     for (size_t i = 0; i < std::min(inner.size(), datum.items().size()); ++i) {
       all = machine_.compute("and_", {all, is_instance(datum.items()[i], inner[i])});

@@ -75,8 +75,8 @@ Form describe_unfixed(Machine& machine, const Datum& datum) {
     form.type = datum.tuple_type();
     return form;
   }
-  if (!datum.is(Datum::Kind::Cell) ||
-      (machine.heap[datum.cell()].kind == Cell::Kind::Object && machine.heap.predates_begin(datum.cell()))) {
+  if (!datum.is(Datum::Kind::Cell) || (machine.heap[datum.cell()].kind == Cell::Kind::Object &&
+                                       machine.heap.predates_begin(datum.cell()))) {
     return of_kind(Kind::Constant);
   }
   Form form = describe_contents(machine, datum.cell());
@@ -119,8 +119,9 @@ Form pack(const Form& list) {
     return item;
   }
   if (item.kind != Kind::Tensor) {
-    return broken("a list whose length or index is known only at run time must hold tensors or "
-                  "numbers");
+    return broken(
+        "a list whose length or index is known only at run time must hold tensors or "
+        "numbers");
   }
   item.kind = Kind::Sequence;
   return item;
@@ -225,8 +226,8 @@ Form unify(const Form& a, const Form& b) {
 
 Form portable(Form form) {
   const Arg& number = form.fixed && form.fixed->is_number() ? form.fixed->arg() : Arg();
-  const bool is_known = number.is_constant_number() ||
-                        (number.is(Arg::Kind::Int) && !is_local(number.dim()));
+  const bool is_known =
+      number.is_constant_number() || (number.is(Arg::Kind::Int) && !is_local(number.dim()));
   if (form.kind != Kind::Constant && !is_known) form.fixed.reset();
   forget_local_sizes(form);
   for (Form& part : form.parts) part = portable(std::move(part));

@@ -58,7 +58,8 @@ void collect_leaves(const Form& form, const std::string& path, std::vector<Leaf>
 }
 
 Type leaf_type(Builder& b, const Form& leaf) {
-  Type type{leaf.dtype, {}, leaf.kind == Kind::Sequence ? Type::Kind::Sequence : Type::Kind::Tensor};
+  Type type{
+      leaf.dtype, {}, leaf.kind == Kind::Sequence ? Type::Kind::Sequence : Type::Kind::Tensor};
   for (const std::optional<Dim>& size : leaf.shape) {
     type.shape.push_back(size ? *size : b.graph().new_symbol());
   }
@@ -85,16 +86,22 @@ void flatten(Builder& b, const Form& form, const Form& description, Values& into
 Datum Rebuilder::datum(const Form& form) {
   if (form.fixed) return *form.fixed;
   switch (form.kind) {
-    case Kind::Undefined: return Datum::undefined();
-    case Kind::Broken: return Datum::broken(form.reason);
-    case Kind::Number: return Arg::scalar_from(next());
-    case Kind::Tensor: return Arg(machine_.allocate_among(next(), form.bases));
-    case Kind::Tuple: return Datum::tuple(contents(form).items, form.type);
+    case Kind::Undefined:
+      return Datum::undefined();
+    case Kind::Broken:
+      return Datum::broken(form.reason);
+    case Kind::Number:
+      return Arg::scalar_from(next());
+    case Kind::Tensor:
+      return Arg(machine_.allocate_among(next(), form.bases));
+    case Kind::Tuple:
+      return Datum::tuple(contents(form).items, form.type);
     case Kind::Maybe: {
       const Data parts = contents(form).items;
       return Datum::maybe(parts[0].arg(), parts[1]);
     }
-    default: break;
+    default:
+      break;
   }
   // This is a copy. That shows only if its source has another name, and one of the two changes.
   Heap& heap = machine_.heap;

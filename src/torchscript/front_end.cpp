@@ -23,7 +23,8 @@ struct SavedModule {
 
 Dialect dialect_of(const Archive& archive) {
   Dialect dialect;
-  const std::string text = archive.read(archive.contains(".data/version") ? ".data/version" : "version");
+  const std::string text =
+      archive.read(archive.contains(".data/version") ? ".data/version" : "version");
   if (std::from_chars(text.data(), text.data() + text.size(), dialect.version).ec != std::errc()) {
     throw FormatError("the archive's version is not a number");
   }
@@ -104,9 +105,10 @@ void lower_module(const SavedModule& saved, Lowering& lowering) {
     check_invariant(!diagnostics.refusals.empty(), "a refusal in TorchScript was lost");
   } catch (const Raised& raised) {
     if (diagnostics.refusals.empty()) {
-      diagnostics.refuse({raised.origin, "",
-                          cat("with these inputs the model always raises an error: ", raised.message),
-                          "check the inputs' dtypes and shapes"});
+      diagnostics.refuse(
+          {raised.origin, "",
+           cat("with these inputs the model always raises an error: ", raised.message),
+           "check the inputs' dtypes and shapes"});
     }
   }
   if (!diagnostics.refusals.empty()) throw UnsupportedError(diagnostics.refusals);
@@ -121,7 +123,8 @@ void lower_module(const SavedModule& saved, Lowering& lowering) {
 FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights) {
   const auto saved = std::make_shared<const script::SavedModule>(script::SavedModule{
       archive, std::move(live_weights), script::dialect_of(archive),
-      read_pickle(archive, "data.pkl", "data/"), read_pickle(archive, "constants.pkl", "constants/"),
+      read_pickle(archive, "data.pkl", "data/"),
+      read_pickle(archive, "constants.pkl", "constants/"),
       archive.contains("traced_inputs.pkl") ? read_pickle(archive, "traced_inputs.pkl", "")
                                             : nullptr});
   return [saved](Lowering& lowering) { script::lower_module(*saved, lowering); };

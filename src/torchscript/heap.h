@@ -21,9 +21,9 @@ struct Cell {
   // In place of `items` if a list's length is known only at run time: a sequence of tensors, or a
   // vector of numbers.
   std::optional<TensorId> packed;
-  const Class* type = nullptr;  // of an object
-  std::string path;             // from the top module, for what the archive holds
-  bool may_be_shared = false;   // with another cell at run time, so that it must not change
+  const Class* type = nullptr;        // of an object
+  std::string path;                   // from the top module, for what the archive holds
+  bool may_be_shared = false;         // with another cell at run time, so that it must not change
   std::optional<std::string> broken;  // as for a Datum, if the paths disagreed on its contents
 
   static Cell of(Kind kind, Data items = {}, Data keys = {});

@@ -43,7 +43,9 @@ std::string example_spec(const Expression& type, const std::string& path) {
     return all;
   }
   if (!inner.empty()) {
-    return example_spec(inner.back(), path + (head == "List" ? ".0" : head == "Dict" ? ".KEY" : ""));
+    return example_spec(inner.back(), path + (head == "List"   ? ".0"
+                                              : head == "Dict" ? ".KEY"
+                                                               : ""));
   }
   const bool is_number = head == "int" || head == "float" || head == "bool";
   return cat(" --input '", path, ":", is_number ? head : "float32[batch,SIZE]", "'");
@@ -87,7 +89,8 @@ class InputMaker {
     std::string example;
     for (const Variable& parameter : parameters_) {
       if (!parameter.type) continue;
-      declared.push_back(cat(parameter.name, ": ", type_text(*parameter.type), parameter.value ? " = ..." : ""));
+      declared.push_back(
+          cat(parameter.name, ": ", type_text(*parameter.type), parameter.value ? " = ..." : ""));
       if (!parameter.value) example += example_spec(*parameter.type, parameter.name);
     }
     throw UsageError(printable(cat(problem, ". The method is ", method_.name, "(",
@@ -99,9 +102,8 @@ class InputMaker {
   }
 
   bool names_later_parameter(const InputSpec& spec) const {
-    return std::ranges::any_of(later_, [&](const Variable& parameter) {
-      return is_within(spec.name, parameter.name);
-    });
+    return std::ranges::any_of(
+        later_, [&](const Variable& parameter) { return is_within(spec.name, parameter.name); });
   }
 
   const InputSpec& peek(const std::string& path) const {
@@ -118,7 +120,8 @@ class InputMaker {
     if ((head == "List" || head == "Dict") && !inner.empty()) return make_container(type, path);
     Data items;
     if (head == "Tuple") {
-      for (const Expression& item : inner) items.push_back(make(item, cat(path, ".", items.size())));
+      for (const Expression& item : inner)
+        items.push_back(make(item, cat(path, ".", items.size())));
       return Datum::tuple(std::move(items));
     }
     const Class* named = interpreter_.library().find_class(head);
@@ -143,9 +146,10 @@ class InputMaker {
                   : next_ + needed >= specs_.size() || names_later_parameter(spec)) {
         break;
       }
-      std::string key = is_dict ? spec.name.substr(by_name ? path.size() + 1 : 0)
-                                : cat(cell.items.size());
-      if (type.operands.back().kind == Expression::Kind::Subscript) key = key.substr(0, key.find('.'));
+      std::string key =
+          is_dict ? spec.name.substr(by_name ? path.size() + 1 : 0) : cat(cell.items.size());
+      if (type.operands.back().kind == Expression::Kind::Subscript)
+        key = key.substr(0, key.find('.'));
       if (key.empty()) fail(cat("an entry of ", path, " needs its key as its name"));
       if (is_dict) cell.keys.push_back(dict_key(type_head(type.operands[1]), key));
       cell.items.push_back(make(type.operands.back(), path + "." + key));
@@ -167,11 +171,13 @@ class InputMaker {
       ++next_;
       return {};
     }
-    if (type_head(type) != "Tensor" || spec.kind != InputSpec::Kind::Tensor) return make(type, path);
+    if (type_head(type) != "Tensor" || spec.kind != InputSpec::Kind::Tensor)
+      return make(type, path);
     Builder& b = machine_.builder;
     const std::string name = spec.name.empty() ? path : spec.name;
     if (!machine_.lowering.options().has_optional_type()) {
-      b.note(NoteKind::Capture, cat("the input ", name, " cannot be left out, as this opset and "
+      b.note(NoteKind::Capture, cat("the input ", name,
+                                    " cannot be left out, as this opset and "
                                     "target have no optional type"));
       return make(type, path);
     }

@@ -26,9 +26,10 @@ Value quantized_weight(Builder& b, const PickledTensor& tensor, const std::strin
   const Quantization& scheme = tensor.quantization;
   const Tensor integers = tensor.values();
   const Ints shape = scheme.axis < 0 ? Ints() : Ints{std::ssize(scheme.scales)};
-  return as_quantized(
-      {b.constant(integers, name), b.constant(Tensor::from_floats(DType::F32, shape, scheme.scales)),
-       b.constant(Tensor::from_ints(integers.dtype(), shape, scheme.zero_points)), scheme.axis});
+  return as_quantized({b.constant(integers, name),
+                       b.constant(Tensor::from_floats(DType::F32, shape, scheme.scales)),
+                       b.constant(Tensor::from_ints(integers.dtype(), shape, scheme.zero_points)),
+                       scheme.axis});
 }
 
 }  // namespace
@@ -59,17 +60,28 @@ Datum Loader::load(const Pickled& value, const std::string& path) {
 
 Datum Loader::convert(const Pickled& value, const std::string& path) {
   switch (value.kind) {
-    case Pickled::Kind::None: return {};
-    case Pickled::Kind::Bool: return Arg(value.integer != 0);
-    case Pickled::Kind::Int: return Arg(value.integer);
-    case Pickled::Kind::Float: return Arg(value.real);
-    case Pickled::Kind::Complex: return Arg::complex(value.real, value.imaginary);
-    case Pickled::Kind::String: return Arg(value.text);
-    case Pickled::Kind::Device: return Arg("cpu");
-    case Pickled::Kind::DType: return Arg(c10_code(value.dtype));
-    case Pickled::Kind::Tuple: return Datum::tuple(load_items(value, path));
-    case Pickled::Kind::Tensor: return load_tensor(*value.tensor, path);
-    case Pickled::Kind::Object: return load_object(value, path);
+    case Pickled::Kind::None:
+      return {};
+    case Pickled::Kind::Bool:
+      return Arg(value.integer != 0);
+    case Pickled::Kind::Int:
+      return Arg(value.integer);
+    case Pickled::Kind::Float:
+      return Arg(value.real);
+    case Pickled::Kind::Complex:
+      return Arg::complex(value.real, value.imaginary);
+    case Pickled::Kind::String:
+      return Arg(value.text);
+    case Pickled::Kind::Device:
+      return Arg("cpu");
+    case Pickled::Kind::DType:
+      return Arg(c10_code(value.dtype));
+    case Pickled::Kind::Tuple:
+      return Datum::tuple(load_items(value, path));
+    case Pickled::Kind::Tensor:
+      return load_tensor(*value.tensor, path);
+    case Pickled::Kind::Object:
+      return load_object(value, path);
     case Pickled::Kind::List:
     case Pickled::Kind::Dict: {
       const bool is_list = value.kind == Pickled::Kind::List;
@@ -78,7 +90,8 @@ Datum Loader::convert(const Pickled& value, const std::string& path) {
       cell.path = path;
       return machine_.heap.add(std::move(cell));
     }
-    default: return Datum::broken(cat(path, " holds something that is not supported"));
+    default:
+      return Datum::broken(cat(path, " holds something that is not supported"));
   }
 }
 
@@ -105,7 +118,8 @@ Datum Loader::load_tensor(const PickledTensor& tensor, const std::string& path) 
         other->shape == tensor.shape && other->strides == tensor.strides) {
       return Arg(handle);
     }
-    if (other->offset < end_of(tensor) && tensor.offset < end_of(*other)) overlapping.insert(handle);
+    if (other->offset < end_of(tensor) && tensor.offset < end_of(*other))
+      overlapping.insert(handle);
   }
   const Value value =
       in_constants_ && !is_complex(saved.dtype())

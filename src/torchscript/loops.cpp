@@ -32,7 +32,8 @@ void Interpreter::execute_loop(Frame& frame, const Statement& statement) {
     }
     if (!goes_on.boolean() || (trips && index == trips->value())) return;
     const int64_t length = trips ? trips->value() : index;
-    if (may_roll && nodes > 0 && length > kUnrolledTrips && length > kUnrolledNodes * index / nodes) {
+    if (may_roll && nodes > 0 && length > kUnrolledTrips &&
+        length > kUnrolledNodes * index / nodes) {
       if (try_rolled(frame, statement, index, trips, goes_on, true)) return;
       may_roll = false;
     }
@@ -45,6 +46,7 @@ void Interpreter::execute_loop(Frame& frame, const Statement& statement) {
 Arg Interpreter::iterate(Frame& frame, const Statement& statement, const Dim& index) {
   const bool is_for = statement.kind == Statement::Kind::For;
   const size_t outer_variables = frame.born.size();
+  machine_.spend(20);
   if (is_for) assign(frame, *statement.target, Arg(index));
   execute(frame, statement.body);
   // Left in scope, the body's own variables would look as if they had to be carried.

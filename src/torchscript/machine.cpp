@@ -52,9 +52,9 @@ void Machine::spend(size_t steps) {
 Machine::Descent::Descent(Machine& machine) : machine_(machine) {
   machine.spend();
   if (machine.depth_ == kMaxDepth) {
-    throw UnsupportedError({{machine.builder.origin(), "",
-                             "the TorchScript code or its data is nested too deeply",
-                             "check for a function that calls itself"}});
+    throw UnsupportedError(
+        {{machine.builder.origin(), "", "the TorchScript code or its data is nested too deeply",
+          "check for a function that calls itself"}});
   }
   ++machine.depth_;
 }

@@ -45,7 +45,8 @@ void upgrade(const Invocation& call, NamedArgs& arguments) {
       call.optional(call.size(), "dtype").is_none()) {
     arguments[1].second = machine.compute("float", {arguments[1].second});
   }
-  if (call.is({"linspace", "logspace"}) && call.size() >= 2 && call.optional(2, "steps").is_none()) {
+  if (call.is({"linspace", "logspace"}) && call.size() >= 2 &&
+      call.optional(2, "steps").is_none()) {
     if (call.size() == 2) arguments.emplace(arguments.begin() + 2);
     arguments[2].second = 100;
   }
@@ -53,18 +54,19 @@ void upgrade(const Invocation& call, NamedArgs& arguments) {
       call.size() >= 2 &&
       !(is_never_negative(machine, arguments[0].second) &&
         is_never_negative(machine, arguments[1].second))) {
-    machine.builder.note(NoteKind::Ambiguity,
-                         "floor_divide rounded towards zero up to torch 1.12, and this archive "
-                         "does not say which torch wrote it; it rounds down here, as it does today");
+    machine.builder.note(
+        NoteKind::Ambiguity,
+        "floor_divide rounded towards zero up to torch 1.12, and this archive "
+        "does not say which torch wrote it; it rounds down here, as it does today");
   }
 }
 
 // Undoing one of these would need the tensor's old sizes back.
 void check_keeps_shape(const Invocation& call) {
   const Machine& machine = call.machine;
-  if (machine.regions.empty() || !call.is({"t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_",
-                                           "unsqueeze_", "resize_", "resize_as_", "set_",
-                                           "as_strided_"})) {
+  if (machine.regions.empty() ||
+      !call.is({"t_", "transpose_", "swapaxes_", "swapdims_", "squeeze_", "unsqueeze_", "resize_",
+                "resize_as_", "set_", "as_strided_"})) {
     return;
   }
   require(machine.memory.is_newer(call[0].arg().handle(), machine.regions.back()),

@@ -78,7 +78,8 @@ Datum pack_convolution(const Invocation& call) {
 
 Datum restore_packed_weights(Machine& machine, const std::string& type, const Datum& state) {
   try {
-    if (type.starts_with("torch.classes.quantized.Conv")) return restore_convolution(machine, state);
+    if (type.starts_with("torch.classes.quantized.Conv"))
+      return restore_convolution(machine, state);
     if (type == "torch.classes.quantized.LinearPackedParamsBase") {
       return Datum::tuple({item_at(machine, state, 0), item_at(machine, state, 1)});
     }
@@ -90,8 +91,8 @@ Datum restore_packed_weights(Machine& machine, const std::string& type, const Da
 
 std::optional<Datum> call_on_packed_weights(const Invocation& call) {
   const bool is_quantized_op = call.op.starts_with("quantized::");
-  if (call.op == "aten::unpack" || (is_quantized_op && (call.name.ends_with("_unpack") ||
-                                                        call.name == "linear_unpack_fp16"))) {
+  if (call.op == "aten::unpack" ||
+      (is_quantized_op && (call.name.ends_with("_unpack") || call.name == "linear_unpack_fp16"))) {
     if (!call[0].is(Datum::Kind::Tuple)) return std::nullopt;
     return Datum::tuple({item_at(call.machine, call[0], 0), item_at(call.machine, call[0], 1)});
   }
@@ -99,7 +100,8 @@ std::optional<Datum> call_on_packed_weights(const Invocation& call) {
   if (call.is({"linear_prepack", "linear_prepack_fp16"})) {
     return Datum::tuple({call[0], call.optional(1, "B")});
   }
-  if (call.name.starts_with("conv") && call.name.ends_with("_prepack")) return pack_convolution(call);
+  if (call.name.starts_with("conv") && call.name.ends_with("_prepack"))
+    return pack_convolution(call);
   return std::nullopt;
 }
 

@@ -167,7 +167,8 @@ Datum run_from_saved_state(const StatefulCall& call) {
       continue;
     }
     machine.builder.diagnostics().note(
-        NoteKind::State, cat("the model changes ", name, ", which starts from its saved value on "
+        NoteKind::State, cat("the model changes ", name,
+                             ", which starts from its saved value on "
                              "each call of the file; state_io (--state-io) makes it an input"));
   }
   return result;

@@ -51,12 +51,19 @@ void Interpreter::execute(Frame& frame, const Statement& statement) {
   switch (statement.kind) {
     case Statement::Kind::Assign:
       return assign(frame, *statement.target, evaluate(frame, statement.value));
-    case Statement::Kind::Evaluate: evaluate(frame, statement.value); return;
-    case Statement::Kind::Return: frame.scope[kResult] = evaluate(frame, statement.value); return;
-    case Statement::Kind::If: return execute_if(frame, statement);
+    case Statement::Kind::Evaluate:
+      evaluate(frame, statement.value);
+      return;
+    case Statement::Kind::Return:
+      frame.scope[kResult] = evaluate(frame, statement.value);
+      return;
+    case Statement::Kind::If:
+      return execute_if(frame, statement);
     case Statement::Kind::For:
-    case Statement::Kind::While: return execute_loop(frame, statement);
-    case Statement::Kind::With: return execute_with(frame, statement);
+    case Statement::Kind::While:
+      return execute_loop(frame, statement);
+    case Statement::Kind::With:
+      return execute_with(frame, statement);
   }
 }
 

@@ -1,4 +1,5 @@
-// The `quantized` namespace: layers with packed weights, and ops that are told their output's scale.
+// The `quantized` namespace: layers with packed weights, and ops that are told their output's
+// scale.
 #include <algorithm>
 #include <cmath>
 #include <string>
@@ -17,8 +18,9 @@ bool has_relu(const Call& c) {
 
 const Args& packed_parts(const Call& c, size_t count) {
   const auto& parameters = c.schema().parameters;
-  const auto packed = std::ranges::find_if(
-      parameters, [](const Parameter& parameter) { return parameter.type.starts_with("__torch__"); });
+  const auto packed = std::ranges::find_if(parameters, [](const Parameter& parameter) {
+    return parameter.type.starts_with("__torch__");
+  });
   const Args& parts = c.at(static_cast<size_t>(packed - parameters.begin())).items();
   require(parts.size() == count, "its packed weight is for another kind of layer");
   return parts;
@@ -46,7 +48,8 @@ Value bias_in_steps(Value bias, const Quantized& x, const Quantized& weight) {
   const Floats real = bias.constant()->floats();
   Floats scales = weight.scale.constant()->floats();
   if (scales.size() != 1 && scales.size() != real.size()) return bias;
-  for (double& scale : scales) scale = static_cast<float>(scale * x.scale.constant()->floats().at(0));
+  for (double& scale : scales)
+    scale = static_cast<float>(scale * x.scale.constant()->floats().at(0));
   Floats steps;
   for (size_t i = 0; i < real.size(); ++i) {
     steps.push_back(std::nearbyint(real[i] / scales[i % scales.size()]));
@@ -177,19 +180,20 @@ Rule around(Value (*body)(const Call&, Value)) {
 // The op of the same name and arguments in aten.
 Rule as_aten(std::string name, size_t arguments) {
   return [name = std::move(name), arguments](const Call& c) {
-    return c.aten(name, Args(c.arguments().begin(), c.arguments().begin() + std::ptrdiff_t(arguments)));
+    return c.aten(name,
+                  Args(c.arguments().begin(), c.arguments().begin() + std::ptrdiff_t(arguments)));
   };
 }
 
 void add_normalisations(LoweringRules& rules) {
-  rules.add({"quantized::batch_norm", "quantized::batch_norm_relu", "quantized::batch_norm1d",
-             "quantized::batch_norm1d_relu", "quantized::batch_norm2d",
-             "quantized::batch_norm2d_relu", "quantized::batch_norm3d",
-             "quantized::batch_norm3d_relu"},
-            around([](const Call& c, Value x) {
-              return c.call("batch_norm", {x, c["weight"], c["bias"], c["mean"], c["var"], false,
-                                           0.0, c["eps"], false});
-            }));
+  rules.add(
+      {"quantized::batch_norm", "quantized::batch_norm_relu", "quantized::batch_norm1d",
+       "quantized::batch_norm1d_relu", "quantized::batch_norm2d", "quantized::batch_norm2d_relu",
+       "quantized::batch_norm3d", "quantized::batch_norm3d_relu"},
+      around([](const Call& c, Value x) {
+        return c.call("batch_norm", {x, c["weight"], c["bias"], c["mean"], c["var"], false, 0.0,
+                                     c["eps"], false});
+      }));
   rules.add("quantized::layer_norm", around([](const Call& c, Value x) {
               return c.call("layer_norm", {x, c.at(1), c["weight"], c["bias"], c["eps"]});
             }));
@@ -204,9 +208,11 @@ void add_normalisations(LoweringRules& rules) {
 void add_activations(LoweringRules& rules) {
   rules.add("quantized::hardswish",
             around([](const Call& c, Value x) { return c.call("hardswish", {x}); }));
-  rules.add("quantized::sigmoid", around([](const Call&, Value x) { return unary(Op::Sigmoid, x); }));
-  rules.add("quantized::softmax",
-            around([](const Call& c, Value x) { return c.call("softmax", {x, c["dim"]}); }));
+  rules.add("quantized::sigmoid",
+            around([](const Call&, Value x) { return unary(Op::Sigmoid, x); }));
+  rules.add("quantized::softmax", around([](const Call& c, Value x) {
+              return c.call("softmax", {x, c["dim"]});
+            }));
   rules.add("quantized::elu", around([](const Call& c, Value x) {
               return c.call("elu", {x, c["alpha"], c["scale"], c["input_scale"]});
             }));

@@ -1,4 +1,5 @@
-// Quantization on ordinary tensors: fake-quantize, and the `quantized_decomposed` ops of torch.export.
+// Quantization on ordinary tensors: fake-quantize, and the `quantized_decomposed` ops of
+// torch.export.
 #include "lower/quantization.h"
 #include "lower/rule.h"
 
@@ -32,8 +33,8 @@ Value quantize_within(Value x, const Quantized& scheme, const Limits& limits) {
     shape[static_cast<size_t>(scheme.axis)] = scheme.scale.numel();
   }
   const auto real = [&](int64_t integer) {
-    return reshape((static_cast<double>(integer) - cast(scheme.zero_point, DType::F32)) * scheme.scale,
-                   shape);
+    return reshape(
+        (static_cast<double>(integer) - cast(scheme.zero_point, DType::F32)) * scheme.scale, shape);
   };
   const DType stored = scheme.zero_point.dtype();
   x = cast(x, DType::F32);
@@ -44,7 +45,8 @@ Value quantize_within(Value x, const Quantized& scheme, const Limits& limits) {
 
 DType smallest_type(const Limits& limits) {
   if (limits.low >= 0 && limits.high <= highest_integer(DType::U8)) return DType::U8;
-  const bool fits = limits.low >= lowest_integer(DType::I8) && limits.high <= highest_integer(DType::I8);
+  const bool fits =
+      limits.low >= lowest_integer(DType::I8) && limits.high <= highest_integer(DType::I8);
   return fits ? DType::I8 : DType::I32;
 }
 
@@ -95,8 +97,8 @@ Arg choose_parameters(const Call& c) {
   const Value low = minimum(reduce_min(x, {0}, true), 0);
   const Value high = maximum(reduce_max(x, {0}, true), 0);
   const bool is_symmetric = c.schema().name.ends_with("symmetric");
-  const Value scale =
-      maximum(is_symmetric ? maximum(-low, high) / (steps / 2) : (high - low) / steps, c["eps"].number());
+  const Value scale = maximum(
+      is_symmetric ? maximum(-low, high) / (steps / 2) : (high - low) / steps, c["eps"].number());
   const Value zero_point =
       is_symmetric ? full_like(scale, c["dtype"].dtype() == DType::U8 ? 128 : 0)
                    : clamp(static_cast<double>(limits.low) - unary(Op::Round, low / scale),
@@ -111,13 +113,15 @@ void add_quantized_simulation_rules(LoweringRules& rules) {
              "quantized_decomposed::fake_quant_per_channel"},
             fake_quantize);
   rules.add("fused_moving_avg_obs_fake_quant", observe_and_fake_quantize);
-  rules.add({"quantized_decomposed::quantize_per_tensor", "quantized_decomposed::quantize_per_channel"},
-            quantize_decomposed);
+  rules.add(
+      {"quantized_decomposed::quantize_per_tensor", "quantized_decomposed::quantize_per_channel"},
+      quantize_decomposed);
   rules.add({"quantized_decomposed::dequantize_per_tensor",
              "quantized_decomposed::dequantize_per_channel"},
             dequantize_decomposed);
-  rules.add({"quantized_decomposed::choose_qparams", "quantized_decomposed::choose_qparams_symmetric"},
-            choose_parameters);
+  rules.add(
+      {"quantized_decomposed::choose_qparams", "quantized_decomposed::choose_qparams_symmetric"},
+      choose_parameters);
 }
 
 }  // namespace opcast

@@ -75,8 +75,9 @@ void add_conversions(LoweringRules& rules) {
   });
   rules.add("quantize_per_channel", [](const Call& c) -> Arg {
     require(!is_float(c.tensor("zero_points").dtype()), "its zero points are not integers");
-    return quantize(c.self(), make_scheme(c.builder(), c["scales"], c["zero_points"],
-                                          stored_type(c["dtype"].dtype()), c.axis("axis", c.self())));
+    return quantize(c.self(),
+                    make_scheme(c.builder(), c["scales"], c["zero_points"],
+                                stored_type(c["dtype"].dtype()), c.axis("axis", c.self())));
   });
   rules.add("_make_per_tensor_quantized_tensor", [](const Call& c) -> Arg {
     Quantized parts = make_scheme(c.builder(), c["scale"], c["zero_point"], c.self().dtype());
@@ -99,24 +100,55 @@ void add_conversions(LoweringRules& rules) {
 
 void add_quantized_tensors_rules(LoweringRules& rules) {
   add_conversions(rules);
-  rules.add_quantized(
-      {"alias",     "channel_shuffle", "chunk",     "clone",  "contiguous",    "detach",
-       "expand",    "flatten",         "flip",      "index",  "index_select",  "narrow",
-       "permute",   "pixel_shuffle",   "repeat",    "reshape", "select",       "slice",
-       "split",     "split_with_sizes", "squeeze",  "t",      "transpose",     "unbind",
-       "unflatten", "unsqueeze",       "view",      "pixel_unshuffle"},
-      on_integers);
+  rules.add_quantized({"alias",        "channel_shuffle",
+                       "chunk",        "clone",
+                       "contiguous",   "detach",
+                       "expand",       "flatten",
+                       "flip",         "index",
+                       "index_select", "narrow",
+                       "permute",      "pixel_shuffle",
+                       "repeat",       "reshape",
+                       "select",       "slice",
+                       "split",        "split_with_sizes",
+                       "squeeze",      "t",
+                       "transpose",    "unbind",
+                       "unflatten",    "unsqueeze",
+                       "view",         "pixel_unshuffle"},
+                      on_integers);
   rules.add_quantized({"dropout", "feature_dropout"}, [](const Call& c) -> Arg {
     require(!c.flag("train"), "it is in training mode", "call model.eval() before saving it");
     return c.self();
   });
-  rules.add_quantized(
-      {"relu", "relu6", "hardtanh", "clamp", "leaky_relu", "gelu", "threshold", "mean", "max", "min",
-       "max_pool1d", "max_pool2d", "max_pool3d", "avg_pool1d", "avg_pool2d", "avg_pool3d",
-       "adaptive_avg_pool1d", "adaptive_avg_pool2d", "adaptive_avg_pool3d", "upsample_nearest1d",
-       "upsample_nearest2d", "upsample_nearest3d", "upsample_bilinear2d", "pad", "constant_pad_nd",
-       "reflection_pad1d", "reflection_pad2d", "topk", "sort"},
-      in_own_scheme);
+  rules.add_quantized({"relu",
+                       "relu6",
+                       "hardtanh",
+                       "clamp",
+                       "leaky_relu",
+                       "gelu",
+                       "threshold",
+                       "mean",
+                       "max",
+                       "min",
+                       "max_pool1d",
+                       "max_pool2d",
+                       "max_pool3d",
+                       "avg_pool1d",
+                       "avg_pool2d",
+                       "avg_pool3d",
+                       "adaptive_avg_pool1d",
+                       "adaptive_avg_pool2d",
+                       "adaptive_avg_pool3d",
+                       "upsample_nearest1d",
+                       "upsample_nearest2d",
+                       "upsample_nearest3d",
+                       "upsample_bilinear2d",
+                       "pad",
+                       "constant_pad_nd",
+                       "reflection_pad1d",
+                       "reflection_pad2d",
+                       "topk",
+                       "sort"},
+                      in_own_scheme);
   rules.add_quantized({"sigmoid", "hardsigmoid"}, in_fixed_scheme(0));
   rules.add_quantized({"tanh"}, in_fixed_scheme(-1));
   rules.add_quantized({"cat", "stack"}, in_first_scheme);
