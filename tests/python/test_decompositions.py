@@ -149,6 +149,11 @@ class TestOldOpsets:
         check(model, [(a, b)], opset=opset)
 
 
+def test_nonzero_at_opset_7():
+    inputs = [*matrices((3, 4), (3, 4)), (-torch.ones(3, 4),)]
+    check(lambda x: (x.relu().nonzero(), x[x > 0]), inputs, opset=7)
+
+
 def test_rounding_and_hyperbolic_functions_at_opset_7():
     def model(x):
         return x.round(), x.sinh(), x.cosh(), x.asinh(), x.acosh(), x.atanh()

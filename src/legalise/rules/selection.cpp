@@ -92,6 +92,23 @@ Values top_k_of_full_sort(const Rejected& at) {
   return {narrow(sorted[0], axis, 0, k), narrow(sorted[1], axis, 0, k)};
 }
 
+// A stable sort brings the positions of the elements that are set to the front, in order.
+Values non_zero_by_sorting(const Rejected& at) {
+  const Value x = at.input(0);
+  if (x.rank() == 0 || !is_static(x.shape())) return {};
+  const Value is_set = flatten(cast(x, DType::Bool));
+  const Dim count = at.b.as_dim(reduce_sum(cast(is_set, DType::I32), {0}), {0, x.numel().value()});
+  Value rest = narrow(top_k(cast(is_set, DType::F32), x.numel(), 0).second, 0, 0, count);
+  Values coordinates;
+  for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
+    const Value outer = rest / x.dim(axis);
+    coordinates.insert(coordinates.begin(), rest - outer * x.dim(axis));
+    rest = outer;
+  }
+  coordinates.insert(coordinates.begin(), rest);
+  return {stack(coordinates, 0)};
+}
+
 }  // namespace
 
 void add_selection_rewrites(LegalRewrites& rewrites) {
@@ -103,6 +120,7 @@ void add_selection_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::CumSum, Tier::Decompose, cumulative_sum_by_doubling);
   rewrites.add(Op::TopK, Tier::Decompose, smallest_as_largest);
   rewrites.add(Op::TopK, Tier::Detour, top_k_of_full_sort);
+  rewrites.add(Op::NonZero, Tier::Detour, non_zero_by_sorting);
 }
 
 }  // namespace opcast
