@@ -21,6 +21,20 @@ Dim clamp_bound(const Dim& bound, const Dim& size, const Dim& low, const Dim& hi
   return min(max(bound + size * indicator_less(bound, 0), low), high);
 }
 
+// How many elements lie in [start, end). The common cases mention `size` once, so that a chain of
+// slices grows its expression by a step each time and does not double it.
+Dim span(const Dim& size, const Dim& start, const Dim& end) {
+  const auto is_near = [](const Dim& bound) {
+    return !known_le(kBeyondAnySize, bound) && !known_le(bound, -kBeyondAnySize);
+  };
+  const Dim last = clamp_bound(end, size, 0, size);
+  if (is_near(start) && known_le(0, start)) {
+    return max((is_near(end) && known_lt(end, 0) ? size + end : last) - start, 0);
+  }
+  if (is_near(start) && known_lt(start, 0) && last == size) return min(size, -start);
+  return max(last - clamp_bound(start, size, 0, size), 0);
+}
+
 Dims part(const Dims& dims, size_t first, size_t end) {
   return {dims.begin() + static_cast<ptrdiff_t>(first), dims.begin() + static_cast<ptrdiff_t>(end)};
 }
@@ -36,13 +50,7 @@ SliceExtent slice_extent(const Dim& size, const Dim& start, const Dim& end, int6
   require(step != 0, "a slice's step is zero");
   const int64_t stride =
       step > 0 ? std::min(step, kBeyondAnySize) : -std::max(step, -kBeyondAnySize);
-  if (step > 0) {
-    const Dim first = clamp_bound(start, size, 0, size);
-    const Dim last = clamp_bound(end, size, 0, size);
-    // From the start or to the end, the span cannot be negative.
-    const Dim span = first == 0 || last == size ? last - first : max(last - first, 0);
-    return {first, ceil_div(span, stride)};
-  }
+  if (step > 0) return {clamp_bound(start, size, 0, size), ceil_div(span(size, start, end), stride)};
   const Dim first = start == -1 ? size - 1 : min(clamp_bound(start, size, 0, size - 1), size - 1);
   return {first, ceil_div(max(first - clamp_bound(end, size, -1, size - 1), 0), stride)};
 }

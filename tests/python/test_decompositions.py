@@ -199,3 +199,41 @@ def test_rotary_embedding(interleaved):
 
     inputs = [(torch.randn(2, 3, 5, 6), torch.randn(9, 2), torch.randint(9, (2, 5)))]
     check(model, inputs, opset=13)
+
+
+def reduce_rows(x):
+    index = x[:, 0].argsort() // 2
+    return torch.zeros_like(x).index_add(0, index, x)
+
+
+WITHOUT = {
+    "Expand": lambda x: x[:, None].expand(-1, 3, -1),
+    "Expand Tile": lambda x: x[:, None].expand(-1, 3, -1),
+    "Tile": lambda x: x.repeat(2, 3),
+    "Tile Expand ConstantOfShape": lambda x: x.repeat(2, 3),
+    "Unsqueeze Squeeze": lambda x: x[:, None].relu().squeeze(1),
+    "Range": lambda x: torch.arange(x.shape[0]),
+    "Range CumSum NonZero": lambda x: torch.arange(x.shape[0]),
+    "Split Slice": lambda x: x.chunk(2, 1),
+    "Pad": lambda x: (F.pad(x, (2, 3), mode="reflect"), F.pad(x, (2, 3), mode="replicate")),
+    "CumSum Loop": lambda x: x.cumsum(1),
+    "ScatterElements": lambda x: x.scatter(1, x.argsort(1)[:, :2], 1.0),
+    "ScatterElements ScatterND": reduce_rows,
+    "Softmax LogSoftmax": lambda x: ((x * 99).softmax(0), x.log_softmax(1)),
+    "Sigmoid Tanh Reciprocal": lambda x: (x.sigmoid(), x.tanh(), (x / 50).tanh(), 1 / x),
+    "Softplus LeakyRelu HardSigmoid": lambda x: (F.softplus(x), F.leaky_relu(x), F.hardsigmoid(x)),
+    "Ceil Floor Round": lambda x: (x.ceil(), (x * 1e12).floor(), x.round()),
+    "Cos Tan Atan Asin Acos": lambda x: (x.cos(), x.tan(), x.atan(), x.asin(), x.acos()),
+    "InstanceNormalization": lambda x: F.group_norm(x, 2),
+    "BatchNormalization": lambda x: F.batch_norm(x, torch.arange(6.0), torch.full((6,), 3.0)),
+    "GlobalAveragePool": lambda x: F.adaptive_avg_pool1d(x[None], 1),
+}
+
+
+@pytest.mark.parametrize("excluded", WITHOUT)
+def test_rewrites_around_what_a_profile_excludes(excluded, tmp_path):
+    profile = tmp_path / "chip.toml"
+    profile.write_text(f'version = 1\nextends = "onnxruntime"\nexclude_ops = {excluded.split()}\n')
+    inputs = matrices((4, 6), (1, 6), (7, 6))
+    program = check(WITHOUT[excluded], inputs, opset=17, dynamic=ROWS, target=str(profile))
+    assert not set(op_types(program)) & set(excluded.split())

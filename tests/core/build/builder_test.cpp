@@ -1,5 +1,7 @@
 #include <gmock/gmock.h>
 
+#include <algorithm>
+
 #include "build/ops.h"
 #include "build/verify.h"
 #include "support/error.h"
@@ -51,6 +53,29 @@ TEST_F(Building, InfersShapes) {
   EXPECT_EQ(gather(x, b.input("i", {DType::I64, {5, 2}}), 1).shape(), (Dims{n, 5, 2, 8, m}));
   const Attributes window = {{"strides", Ints{2, 1}}, {"pads", Ints{1, 1, 1, 1}}};
   EXPECT_EQ(emit(Op::Conv, {x, floats({6, 3, 3, 3})}, window).shape(), (Dims{n, 6, 4, m}));
+}
+
+TEST_F(Building, SymbolicSliceLengthsFollowPython) {
+  const Dim length = Dim::symbol("length");
+  const Value x = floats({length});
+  const Ints bounds = {Interval::kMin, -9, -2, -1, 0, 1, 3, 9, Interval::kMax};
+  for (const int64_t start : bounds) {
+    for (const int64_t end : bounds) {
+      const Dim symbolic = slice(x, 0, start, end, 2).dim(0);
+      for (int64_t size = 0; size < 6; ++size) {
+        const auto place = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + size : i, 0, size); };
+        const int64_t expected = (std::max<int64_t>(place(end) - place(start), 0) + 1) / 2;
+        EXPECT_EQ(substitute(symbolic, [&](const Dim&) { return size; }).value(), expected)
+            << cat(size, "[", start, ":", end, ":2]");
+      }
+    }
+  }
+}
+
+TEST_F(Building, ALongChainOfSlicesIsReadFromItsLastTensor) {
+  Value x = floats({n});
+  for (int i = 0; i < 40; ++i) x = slice(slice(x, 0, 1, -1), 0, -1000, Interval::kMax, 1 + i % 2);
+  EXPECT_THAT(concrete_ops_for(b.sizes(x.shape())), testing::EndsWith("Slice Shape"));
 }
 
 TEST_F(Building, CeilModeDropsAWindowThatStartsInThePadding) {
