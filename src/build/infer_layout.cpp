@@ -50,7 +50,8 @@ SliceExtent slice_extent(const Dim& size, const Dim& start, const Dim& end, int6
   require(step != 0, "a slice's step is zero");
   const int64_t stride =
       step > 0 ? std::min(step, kBeyondAnySize) : -std::max(step, -kBeyondAnySize);
-  if (step > 0) return {clamp_bound(start, size, 0, size), ceil_div(span(size, start, end), stride)};
+  if (step > 0)
+    return {clamp_bound(start, size, 0, size), ceil_div(span(size, start, end), stride)};
   const Dim first = start == -1 ? size - 1 : min(clamp_bound(start, size, 0, size - 1), size - 1);
   return {first, ceil_div(max(first - clamp_bound(end, size, -1, size - 1), 0), stride)};
 }

@@ -28,12 +28,14 @@ Value log_one_plus(Value x) {
 // exp(x) - 1 = tanh(x / 2) * (exp(x) + 1), in which nothing cancels.
 Value exp_minus_one(Value x) { return tanh_of(x * 0.5) * (exp(x) + 1); }
 
+// Both forms are spelled as the patterns that runtimes fuse again.
 Values gelu(const Rejected& at) {
   const Value x = at.input(0);
-  const Value step = at.attributes().string_or("approximate", "none") == "tanh"
-                         ? tanh_of((x + x * x * x * 0.044715) * std::sqrt(2 / pi))
-                         : unary(Op::Erf, x / std::numbers::sqrt2);
-  return {x * (step + 1) * 0.5};
+  if (at.attributes().string_or("approximate", "none") != "tanh") {
+    return {x * (unary(Op::Erf, x / std::numbers::sqrt2) + 1) * 0.5};
+  }
+  const Value step = tanh_of((x + pow(x, 3) * 0.044715) * std::sqrt(2 / pi)) + 1;
+  return {x * 0.5 * step};
 }
 
 Values hard_swish(const Rejected& at) {

@@ -103,12 +103,27 @@ Values attention(const Rejected& at) {
 }
 
 // `x` has its features last, in pairs that lie side by side or in the two halves.
+// The doubled tables are the same nodes for every layer, so each use costs five more.
 Value rotated(Value x, Value cosines, Value sines, bool interleaved) {
   const Dim half = floor_div(x.dim(3), 2);
-  const Value first = interleaved ? slice(x, 3, 0, x.dim(3), 2) : narrow(x, 3, 0, half);
-  const Value second = interleaved ? slice(x, 3, 1, x.dim(3), 2) : narrow(x, 3, half, half);
-  const Values turned = {first * cosines - second * sines, first * sines + second * cosines};
-  return interleaved ? reshape(stack(turned, 4), x.shape()) : concat(turned, 3);
+  if (interleaved) {
+    const Value first = slice(x, 3, 0, x.dim(3), 2);
+    const Value second = slice(x, 3, 1, x.dim(3), 2);
+    const Values turned = {first * cosines - second * sines, first * sines + second * cosines};
+    return reshape(stack(turned, 4), x.shape());
+  }
+  const Values halves = split(x, 3, {half, half});
+  return x * concat({cosines, cosines}, 3) +
+         concat({halves[1], halves[0]}, 3) * concat({-sines, sines}, 3);
+}
+
+// A table that was only repeated for each batch entry broadcasts just as well.
+Value before_expansion(Value table) {
+  const Node* expansion = table.produced_by(Op::Expand);
+  if (!expansion || expansion->input(0).rank() == 0) return table;
+  const Value source = expansion->input(0);
+  if (source.dim(-1) != table.dim(-1)) return table;
+  return unsqueeze(source, axis_range(0, table.rank() - source.rank()));
 }
 
 Values rotary_embedding(const Rejected& at) {
@@ -119,7 +134,8 @@ Values rotary_embedding(const Rejected& at) {
   const int64_t limit = given.int_or("rotary_embedding_dim", 0);
   const Dim count = limit == 0 ? x.dim(3) : Dim(limit);
   const auto table = [&](size_t index) {
-    const Value rows = at.input(3) ? gather(at.input(index), at.input(3), 0) : at.input(index);
+    const Value rows =
+        at.input(3) ? gather(at.input(index), at.input(3), 0) : before_expansion(at.input(index));
     return unsqueeze(narrow(rows, -1, 0, floor_div(count, 2)), {is_packed ? 2 : 1});
   };
   const Value front =

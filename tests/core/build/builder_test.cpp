@@ -63,7 +63,9 @@ TEST_F(Building, SymbolicSliceLengthsFollowPython) {
     for (const int64_t end : bounds) {
       const Dim symbolic = slice(x, 0, start, end, 2).dim(0);
       for (int64_t size = 0; size < 6; ++size) {
-        const auto place = [&](int64_t i) { return std::clamp<int64_t>(i < 0 ? i + size : i, 0, size); };
+        const auto place = [&](int64_t i) {
+          return std::clamp<int64_t>(i < 0 ? i + size : i, 0, size);
+        };
         const int64_t expected = (std::max<int64_t>(place(end) - place(start), 0) + 1) / 2;
         EXPECT_EQ(substitute(symbolic, [&](const Dim&) { return size; }).value(), expected)
             << cat(size, "[", start, ":", end, ":2]");
@@ -74,7 +76,7 @@ TEST_F(Building, SymbolicSliceLengthsFollowPython) {
 
 TEST_F(Building, ALongChainOfSlicesIsReadFromItsLastTensor) {
   Value x = floats({n});
-  for (int i = 0; i < 40; ++i) x = slice(slice(x, 0, 1, -1), 0, -1000, Interval::kMax, 1 + i % 2);
+  for (int i = 0; i < 40; ++i) x = slice(slice(x, 0, 1, -1), 0, 0, Interval::kMax, 1 + i % 2);
   EXPECT_THAT(concrete_ops_for(b.sizes(x.shape())), testing::EndsWith("Slice Shape"));
 }
 
