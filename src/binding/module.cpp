@@ -15,6 +15,7 @@
 #include "lower/rule.h"
 #include "support/interrupt.h"
 #include "target/target.h"
+#include "torchscript/front_end.h"
 #include "version.h"
 #include "write/write.h"
 
@@ -183,6 +184,15 @@ NB_MODULE(_native, module) {
   module.def("open_model", [](const nanobind::bytes& path, const std::string& name) {
     const std::string file(path.c_str(), path.size());
     return PythonModel{without_gil([&] { return open_model(file, name); })};
+  });
+  module.def("script_model", [](const nanobind::bytes& archive, const nanobind::dict& tensors) {
+    WeightBorrower borrower;
+    LiveWeights weights;
+    for (const auto& [path, tensor] : tensors) {
+      weights[nanobind::cast<std::string>(path)] = borrower.borrow(tensor);
+    }
+    const Archive code(own_bytes(std::string(archive.c_str(), archive.size())));
+    return PythonModel{torchscript_front_end(code, std::move(weights))};
   });
   module.def("parse_input_specs", &described_specs);
   module.def("has_rule", [](const std::string& op) {

@@ -237,6 +237,11 @@ Pickled pickled_storage(const Pickled& id, const Archive* archive, std::string_v
 }
 
 Pickled pickled_call(const Pickled& callee, const Pickled& arguments) {
+  // TorchScript writes a member of an enum as its class applied to its bare value.
+  if (callee.kind == Kind::Global && callee.text.starts_with("__torch__.") &&
+      arguments.kind <= Kind::String) {
+    return {.kind = Kind::Object, .text = callee.text, .items = {&arguments}};
+  }
   if (callee.kind != Kind::Global || arguments.kind != Kind::Tuple) malformed("call");
   const std::string what = cat("call of ", printable(callee.text));
   std::optional<Pickled> result = call_known(callee.text, Arguments(arguments, what));

@@ -141,16 +141,16 @@ Datum Loader::load_object(const Pickled& value, const std::string& path) {
   Cell object = Cell::of(Cell::Kind::Object);
   object.path = path;
   object.type = interpreter_.library().find_class(value.text);
-  if (object.type == nullptr || value.state == nullptr) {
-    throw FormatError(cat("the archive lacks the code or the state of ", printable(value.text)));
-  }
-  if (object.type->base == "Enum") {
-    const Datum wanted = load(*value.state, path);
+  if (object.type != nullptr && object.type->base == "Enum" && value.items.size() == 1) {
+    const Datum wanted = load(*value.items[0], path);
     for (const Variable& member : object.type->fields) {
       if (member.value && identical(interpreter_.evaluate_alone(*member.value), wanted)) {
         return Datum::tuple({Arg(member.name), wanted}, object.type);
       }
     }
+  }
+  if (object.type == nullptr || value.state == nullptr) {
+    throw FormatError(cat("the archive lacks the code or the state of ", printable(value.text)));
   }
   if (object.type->method("__setstate__") != nullptr) {
     const Datum state = load(*value.state, path);
