@@ -18,6 +18,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+import torchvision
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
@@ -71,7 +72,8 @@ def database_calls() -> Iterator[tuple[Any, Any, Any]]:
         preferred = (torch.float32, torch.int64, torch.bool, torch.complex64)
         for dtype in [dtype for dtype in preferred if dtype in supported][:1]:
             for sample in itertools.islice(entry.sample_inputs("cpu", dtype), SAMPLES_PER_ENTRY):
-                yield entry.op, (sample.input, *sample.args), sample.kwargs
+                for function in (entry.op, *(alias.op for alias in entry.aliases)):
+                    yield function, (sample.input, *sample.args), sample.kwargs
 
 
 def layer_calls() -> Iterator[tuple[Any, Any, Any]]:
@@ -80,7 +82,30 @@ def layer_calls() -> Iterator[tuple[Any, Any, Any]]:
         yield layer, (torch.randn(5, 2, 3),), {}
     for cell in (nn.LSTMCell(3, 4), nn.GRUCell(3, 4), nn.RNNCell(3, 4), nn.Dropout().eval()):
         yield cell, (torch.randn(2, 3),), {}
-    yield torch.sum, (torch.randn(2, 3), 1), {}
+    for window in (torch.hann_window, torch.hamming_window, torch.blackman_window, torch.randperm):
+        yield window, (8,), {}
+    aten, image = torch.ops.aten, torch.randn(2, 4, 6, 6)
+    yield aten.convolution, (image, torch.randn(3, 4, 3, 3), None, [1], [0], [1], False, [0], 1), {}
+    yield aten._softmax, (image, 1, False), {}
+    yield aten._log_softmax, (image, 1, False), {}
+    yield aten._to_copy, (image,), {"dtype": torch.float16}
+    yield aten._adaptive_avg_pool2d, (image, [3, 3]), {}
+    yield aten.reflection_pad2d, (image, [1, 1, 1, 1]), {}
+    yield aten.replication_pad2d, (image, [1, 1, 1, 1]), {}
+    yield aten.col2im, (torch.randn(1, 4, 9), [4, 4], [2, 2], [1, 1], [0, 0], [1, 1]), {}
+    yield aten.affine_grid_generator, (torch.randn(2, 2, 3), [2, 1, 4, 4], False), {}
+    yield aten.type_as, (image, image.long()), {}
+    for op in (aten.__and__, aten.__or__, aten.__xor__, aten.__lshift__, aten.__rshift__):
+        yield op, (image.long(), image.long()), {}
+    boxes = torch.rand(3, 5)
+    yield torchvision.ops.nms, (boxes[:, 1:], boxes[:, 0], 0.5), {}
+    for pool in (torchvision.ops.roi_align, torchvision.ops.roi_pool):
+        yield pool, (image, boxes, 2), {}
+    yield (
+        torchvision.ops.deform_conv2d,
+        (image, torch.randn(2, 2, 6, 6), torch.randn(3, 4, 1, 1)),
+        {},
+    )
 
 
 def encoded(value: Any) -> Any:

@@ -23,7 +23,10 @@ void run_partition(const Arguments& arguments) {
 
   const Partition result = partition(open_model(arguments.path, arguments.convert.model), options);
   if (!asked.dot.empty()) write_file_atomically(asked.dot, to_dot(result));
-  if (!asked.dry_run) write_bundle(result, arguments.output);
+  if (!asked.dry_run) {
+    write_bundle(result, arguments.output,
+                 arguments.convert.external_data ? ExternalData::Always : ExternalData::Auto);
+  }
 
   for (const std::string& warning : result.warnings) print_warning(printable(warning));
   for (const Note& note : result.notes) print_warning(to_string(note));

@@ -71,14 +71,15 @@ void swap_in(const fs::path& scratch, const fs::path& folder) {
   }
 }
 
-void write_parts(const Partition& partition, const fs::path& folder) {
+void write_parts(const Partition& partition, const fs::path& folder, ExternalData external_data) {
   const BundleLayout layout(partition);
   for (const Step* segment : layout.segments) {
     const Compiled& compiled = segment->compiled;
-    write_model(
-        *compiled.graph,
-        {.opset = compiled.opset, .highest_ir_version = compiled.target->highest_ir_version},
-        folder / layout.files.at(segment));
+    write_model(*compiled.graph,
+                {.opset = compiled.opset,
+                 .highest_ir_version = compiled.target->highest_ir_version,
+                 .external_data = external_data},
+                folder / layout.files.at(segment));
   }
   PendingFile constants(folder / kConstantsFile);
   if (layout.constant_bytes > 0) constants.reserve(layout.constant_bytes);
@@ -120,8 +121,10 @@ void replace_bundle(const std::string& folder,
   }
 }
 
-void write_bundle(const Partition& partition, const std::string& folder) {
-  replace_bundle(folder, [&](const std::string& scratch) { write_parts(partition, scratch); });
+void write_bundle(const Partition& partition, const std::string& folder,
+                  ExternalData external_data) {
+  replace_bundle(
+      folder, [&](const std::string& scratch) { write_parts(partition, scratch, external_data); });
 }
 
 }  // namespace opcast

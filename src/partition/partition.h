@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "driver/compile.h"
+#include "write/write.h"
 
 namespace opcast {
 
@@ -63,7 +64,8 @@ void for_each_step(const Steps& steps, const std::function<void(const Step&)>& v
 // The manifest, as JSON.
 std::string manifest_of(const Partition& partition);
 // Replaces `folder` at once, if it is absent, empty or a bundle. Throws WriteError.
-void write_bundle(const Partition& partition, const std::string& folder);
+void write_bundle(const Partition& partition, const std::string& folder,
+                  ExternalData external_data = ExternalData::Auto);
 // The same, with whatever `fill` puts into the empty folder that it is given.
 void replace_bundle(const std::string& folder, const std::function<void(const std::string&)>& fill);
 

@@ -144,12 +144,14 @@ class SpecParser {
     spec_.dtype = find_dtype(name);
     if (spec_.dtype) return;
     std::vector<std::string> names;
-    names.reserve(kDTypeCount);
+    names.reserve(kDTypeCount + kAliases.size());
     for (int i = 0; i < kDTypeCount; ++i) names.push_back(to_string(static_cast<DType>(i)));
+    for (const auto& alias : kAliases) names.emplace_back(alias.first);
     const std::string match = closest_match(lowercase(name), names);
-    fail(cat("has the unknown dtype '", name, "'",
-             match.empty() ? cat(" (a name needs a colon, as in ", name, ":[2,3])")
-                           : cat(" (did you mean ", match, "?)")));
+    std::string hint = match.empty() ? "" : cat(" (did you mean ", match, "?)");
+    if (hint.empty() && spec_.name.empty())
+      hint = cat(" (a name needs a colon, as in ", name, ":[2,3])");
+    fail(cat("has the unknown dtype '", name, "'", hint));
   }
 
   bool parse_python_value(std::string_view text) {

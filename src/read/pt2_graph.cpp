@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "read/pt2_origin.h"
+#include "read/pt2_repairs.h"
 #include "read/pt2_values.h"
 #include "read/tensor_checks.h"
 #include "support/interrupt.h"
@@ -103,6 +104,7 @@ class GraphReader {
     for (const Json input : graph_["inputs"].items()) graph.inputs.push_back(result(input));
     for (const Json node : graph_["nodes"].items()) graph.calls.push_back(call(node));
     for (const Json output : graph_["outputs"].items()) graph.outputs.push_back(argument(output));
+    drop_phantom_lstm_axes(graph);
     return graph;
   }
 

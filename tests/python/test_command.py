@@ -90,7 +90,7 @@ def test_dump_after_prints_the_ir(model):
         ("convert net.pt2 --opset 6", "7"),
         ("convert net.pt2 --opset", "--opset"),
         ("convert net.pt2 out.onnx", "given with -o"),
-        ("convert net.pt2 --input x:flaot[1]", "did you mean float"),
+        ("convert net.pt2 --input x:flaot32[1]", "did you mean float"),
         ("convert net.pt2 --output-names a,b", "2 output names"),
         ("convert net.pt2 --dump-after nothing", "legalise"),
         ("convert net.pt2 -o ./net.pt2", "same file as the input"),
@@ -129,7 +129,7 @@ def test_ctrl_c_stops_it_and_writes_nothing(tmp_path):
             x = (x + step).sin()
         return x
 
-    torch.jit.trace(long_chain, torch.ones(2)).save(tmp_path / "m.pt")
+    torch.jit.trace(long_chain, torch.ones(2)).save(str(tmp_path / "m.pt"))
     words = [COMMAND, "convert", tmp_path / "m.pt", "--input=f32[2]", "--dump-after=all"]
     # The dumps overfill the pipe, so the command is still at work when the signal comes.
     with subprocess.Popen(words, stderr=subprocess.PIPE, pipesize=4096) as process:
@@ -174,3 +174,30 @@ def test_verify_runs_the_python_that_it_is_told_to(model, tmp_path):
     opcast_command(*words, env=os.environ | {"OPCAST_PYTHON": sys.executable}, cwd=tmp_path)
     absent = os.environ | {"OPCAST_PYTHON": str(tmp_path / "absent")}
     assert "OPCAST_PYTHON" in opcast_command(*words, status=2, env=absent).stderr
+
+
+def test_ops_measures_the_target_and_opset_asked_for():
+    def support(name, *words):
+        [entry] = [op for op in json_of("ops", name, *words)["ops"] if op["op"] == f"aten::{name}"]
+        return entry
+
+    assert support("conv2d")["lowest_opset"] == 7
+    assert support("nonzero")["lowest_opset"] == 9
+    assert support("nonzero")["refusal"] is None
+    assert "NonZero" in support("nonzero", "--opset", 8)["refusal"]
+    names = [op["op"] for op in json_of("ops", "conv?d")["ops"]]
+    assert names == ["aten::conv1d", "aten::conv2d", "aten::conv3d"]
+    assert "did you mean 'softmax'" in opcast_command("ops", "sofmtax").stderr
+
+
+def test_partition_writes_a_bundle_that_runs(model, tmp_path):
+    words = ["partition", model, "--torch-op", "aten::linear", "--min-block-size", 1]
+    opcast_command(*words, status=2)
+    report = json_of(*words, "--dry-run", "--dot", tmp_path / "steps.dot")
+    assert [fallback["op"] for fallback in report["fallbacks"]] == ["aten::linear"]
+    assert {path.name for path in tmp_path.iterdir()} == {"net.pt2", "steps.dot"}
+    opcast_command(*words, "--dry-run", "--require-full-compilation", status=1)
+    opcast_command(*words, "-o", tmp_path / "bundle", "--external-data")
+    x = torch.randn(3, 3, 16, 16)
+    expected = torch.export.load(model).module()(x)
+    torch.testing.assert_close(opcast.load(tmp_path / "bundle")(x), expected, rtol=1e-3, atol=1e-4)

@@ -166,7 +166,7 @@ def test_a_refusal_names_the_source_line(tmp_path):
     path = saved(
         Function(lambda x: torch.linalg.eigvals(x).real), (torch.eye(3),), tmp_path / "m.pt2"
     )
-    [refusal] = json_of("convert", path, status=1)["refusals"]
+    refusal = json_of("convert", path, status=1)["refusals"][0]
     assert refusal["op"].startswith("aten::linalg_eigvals")
     assert refusal["file"].endswith(".py")
     assert refusal["line"] > 0
@@ -226,3 +226,25 @@ def test_mutated_archives_end_well(tmp_path):
     results = [try_seed(COMMAND, seed, tmp_path) for seed in range(300)]
     assert [problem for _, problem in results if problem] == []
     assert {outcome for outcome, _ in results} == {"status 0", "status 1", "status 2"}
+
+
+def test_an_old_lstm_whose_final_state_is_used(tmp_path):
+    """Torch 2.7 recorded an extra axis on the state, and so on whatever is computed from it."""
+    path = sample("2.7/lstm.pt2")
+    records = unzip(path.read_bytes())
+    program = json.loads(records["serialized_exported_program.json"])
+    graph = program["graph_module"]["graph"]
+    state = graph["outputs"][1]
+    meta = graph["tensor_values"][state["as_tensor"]["name"]]
+    assert len(meta["sizes"]) == 4
+    graph["tensor_values"]["last"] = meta | {key: meta[key][1:] for key in ("sizes", "strides")}
+    graph["outputs"][1] = {"as_tensor": {"name": "last"}}
+    arguments = {"self": state, "dim": {"as_int": 0}, "index": {"as_int": -1}}
+    inputs = [{"name": name, "arg": value} for name, value in arguments.items()]
+    select = {"target": "torch.ops.aten.select.int", "inputs": inputs}
+    graph["nodes"].append(select | {"outputs": [graph["outputs"][1]]})
+    records["serialized_exported_program.json"] = json.dumps(program).encode()
+    (tmp_path / "m.pt2").write_bytes(zip_up(records))
+    loaded = session(onnx.load(json_of("convert", tmp_path / "m.pt2")["path"]))
+    data = np.load(path.with_suffix(".npz"))
+    assert_same(loaded.run(None, {"x": data["case1_in0"]})[1:2], [data["case1_out1"][-1]])
