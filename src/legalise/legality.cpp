@@ -111,7 +111,11 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
     return Obstacle{cause, cat(node.op, " on the target ", target_.name, " is wrong on ", on, " (",
                                dtype, ")")};
   };
-  if (!is_exact_on(node.op, dtype, Interval()) &&
+  if (node.op == Op::Cast) {
+    const DType to = node.output().dtype();
+    const bool saturates = has_defect(Op::Cast, dtype, Defect::Overflow) && is_integer(to) && byte_size(to) < 4;
+    if (saturates && !contains(dtype_range(to), value_range(node.input(0)))) return wrong(Cause::Magnitude, "large integers");
+  } else if (!is_exact_on(node.op, dtype, Interval()) &&
       !is_exact_on(node.op, dtype, working_range(node))) {
     return wrong(Cause::Magnitude, "large integers");
   }

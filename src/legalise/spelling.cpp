@@ -119,6 +119,7 @@ class Speller {
       case Op::Resize:
         return spell_resize();
       case Op::Upsample:
+        state_mode();
         if (opset_ < 9) attributes().set("scales", take_constant(1, "scales", 9).floats());
         return;
       case Op::GridSample:
@@ -254,7 +255,11 @@ class Speller {
     attributes().set("axis", axis);
   }
 
+  // OpenCV does not know the default.
+  void state_mode() { attributes().set("mode", attributes().string_or("mode", "nearest")); }
+
   void spell_resize() {
+    state_mode();
     needs_opset(11, "choose how coordinates are mapped");
     if (attributes().string_or("coordinate_transformation_mode", "") == "half_pixel_symmetric") {
       needs_opset(19, "map coordinates symmetrically");

@@ -20,12 +20,13 @@ def _described(name: str, array: Array) -> onnx.ValueInfoProto:
     )
 
 
-def _attributes(sample: Sample, dtype: str, schema: defs.OpSchema) -> dict[str, Any]:
+def _attributes(sample: Sample, dtype: str, trial: str, schema: defs.OpSchema) -> dict[str, Any]:
     attributes = {name: v for name, v in sample.attributes.items() if name in schema.attributes}
     one = np.ones(1, numpy_dtype(dtype))
     if sample.op == "Cast":
-        wide = TensorProto.INT64 if dtype != "int64" else TensorProto.UINT8
-        attributes["to"] = wide if "int" in dtype else TensorProto.FLOAT
+        other = TensorProto.INT64 if "int" in dtype else TensorProto.FLOAT
+        other = {"int64": TensorProto.INT32, "float32": TensorProto.INT32}.get(dtype, other)
+        attributes["to"] = TensorProto.INT8 if trial == "overflow" else other
     elif sample.op == "Mod" and "float" in dtype:
         attributes["fmod"] = 1
     elif sample.op == "DFT" and "axis" in schema.attributes:
@@ -40,9 +41,9 @@ def _attributes(sample: Sample, dtype: str, schema: defs.OpSchema) -> dict[str, 
                 [copy], name, [], [_described(name, one)], [constant]
             )
     elif sample.op == "Loop":
-        carried, flag = np.zeros((4, 16), one.dtype), np.array(True)
+        carried, flag = np.zeros((4, 4), one.dtype), np.array(True)
         attributes["body"] = helper.make_graph(
-            [helper.make_node("Identity", [name], [name + "2"]) for name in ("go", "v")],
+            [helper.make_node("Identity", ["go"], ["go2"]), helper.make_node("Transpose", ["v"], ["v2"], perm=[1, 0])],
             "body",
             [_described("i", np.array(0)), _described("go", flag), _described("v", carried)],
             [_described("go2", flag), _described("v2", carried)],
@@ -55,7 +56,7 @@ def build_model(
 ) -> tuple[onnx.ModelProto, Feeds]:
     """The outputs are left untyped. bfloat16 inputs come in as float32, which NumPy can feed."""
     schema = defs.get_schema(sample.op, opset)
-    attributes = _attributes(sample, dtype, schema)
+    attributes = _attributes(sample, dtype, trial, schema)
     nodes, names, weights, feeds = [], [], [], {}
     values = operand_values(sample, dtype, trial)
     for position, (operand, value) in enumerate(zip(sample.operands, values, strict=True)):

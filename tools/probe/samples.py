@@ -62,9 +62,9 @@ SCALES = Fixed([1, 1, 2, 2], "float32", "scales")
 QUANTISATION: list[Data | Fixed | None] = [Fixed(0.5, "float32"), Fixed(3, None)]
 
 _ELEMENTWISE = [
-    *_each("Identity Cast Abs Neg Sign Relu BitwiseNot", [X], growth="all", non_finite=True),
+    *_each("Identity Abs Neg Sign Relu BitwiseNot", [X], growth="all", non_finite=True),
     *_each(
-        "Exp Erf Floor Ceil Round Sin Cos Atan Sinh Cosh Tanh Asinh Not IsNaN IsInf LeakyRelu Elu "
+        "Cast Exp Erf Floor Ceil Round Sin Cos Atan Sinh Cosh Tanh Asinh Not IsNaN IsInf LeakyRelu Elu "
         "Selu Celu Sigmoid HardSigmoid HardSwish Softplus Softsign Mish Gelu Softmax LogSoftmax",
         [X],
     ),
@@ -141,8 +141,8 @@ _LAYERS = [
     Sample("MaxUnpool", [Data((1, 1, 1, 2)), Fixed([[[[1, 6]]]], fed=True)], WINDOW),
     Sample("GlobalAveragePool", [IMAGE]),
     Sample("GlobalMaxPool", [IMAGE], non_finite=True),
-    Sample("Resize", [IMAGE, Fixed([], "float32", "roi"), SCALES]),
-    Sample("Upsample", [IMAGE, SCALES]),
+    Sample("Resize", [IMAGE, Fixed([], "float32", "roi"), SCALES], {"mode": "nearest"}),
+    Sample("Upsample", [IMAGE, SCALES], {"mode": "nearest"}),
     Sample("GridSample", [IMAGE, Data((1, 3, 3, 2), "unit")]),
     Sample(
         "RoiAlign",
@@ -181,7 +181,7 @@ _LAYERS = [
     Sample("DynamicQuantizeLinear", [X], outputs=3),
     Sample("MatMulInteger", [X, _weight(16, 3)]),
     Sample("If", [Fixed(True, "bool", fed=True)]),
-    Sample("Loop", [Fixed(3, fed=True), Fixed(True, "bool"), X]),
+    Sample("Loop", [Fixed(3, fed=True), Fixed(True, "bool"), Data((4, 4))]),
 ]
 
 SAMPLES = {sample.op: sample for sample in _ELEMENTWISE + _REDUCTIONS + _MOVEMENT + _LAYERS}

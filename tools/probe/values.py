@@ -22,6 +22,8 @@ def trials(sample: Sample, dtype: str) -> list[str]:
         names += [name for name, size in _MAGNITUDES.items() if size * 32 < np.iinfo(dtype).max]
         if sample.op in _ARITHMETIC:
             names.append("overflow")
+    if "int" in dtype and sample.op == "Cast":
+        names.append("overflow")
     if "float" in dtype and sample.non_finite:
         names.append("nonfinite")
     if sample.op in _INDEXED:

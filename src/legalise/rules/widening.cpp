@@ -225,6 +225,19 @@ Values narrow_int64(const Rejected& at) {
   return at.legality.target().int32 ? on_int32(at.b, at.node) : Values();
 }
 
+// What a cast to an 8- or 16-bit integer would leave of `x`, in a dtype that holds it.
+Value wrapped(Value x, DType to) {
+  if (byte_size(x.dtype()) < 4) x = cast(x, DType::I32);
+  const int64_t lowest = lowest_integer(to);
+  return remainder(x - lowest, highest_integer(to) - lowest + 1) + lowest;
+}
+
+Values wrap_before_cast(const Rejected& at) {
+  if (at.cause != Cause::Magnitude) return {};
+  const DType to = at.type().dtype;
+  return at.again({wrapped(at.input(0), to)}, {{"to", to}, {kGuarded, 1}});
+}
+
 // A dtype that may only enter and leave the graph converts to and from floats alone.
 Values cast_through_float(const Rejected& at) {
   const DTypeSet outer = at.legality.target().boundary_dtypes;
@@ -233,8 +246,8 @@ Values cast_through_float(const Rejected& at) {
   if ((!outer.has(x.dtype()) && !outer.has(to)) || x.dtype() == DType::F32 || to == DType::F32)
     return {};
   if (outer.has(to) && is_integer(x.dtype()) && !contains(dtype_range(to), value_range(x))) {
-    if (!is_unsigned(to) || byte_size(to) > 2) return {};
-    x = remainder(x, highest_integer(to) + 1);
+    if (byte_size(to) > 2) return {};
+    x = wrapped(x, to);
   }
   const Value middle =
       at.b.emit_typed(Op::Cast, {x}, {{"to", DType::F32}}, {{DType::F32, x.shape()}}).front();
@@ -253,6 +266,7 @@ void add_widening_rewrites(LegalRewrites& rewrites) {
   rewrites.add({Op::Erf, Op::Atan, Op::Tanh, Op::Sigmoid, Op::HardSigmoid, Op::RandomUniformLike,
                 Op::RandomNormalLike},
                Tier::Approximate, approximate_float64);
+  rewrites.add(Op::Cast, Tier::Respell, wrap_before_cast);
   rewrites.add(Op::Cast, Tier::Respell, cast_through_float);
 }
 
