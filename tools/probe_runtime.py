@@ -105,7 +105,7 @@ def kernel_lines(runtime: Runtime, ops: list[str]) -> list[str]:
         for version in chosen
         if version.schema.name in SAMPLES
         for dtype in dtypes_of(list(principal_parameter(version.schema).types))
-        if "float8" not in dtype
+        if "float8" not in dtype and dtype not in runtime.ignored_dtypes
     ]
     found: dict[Version, dict[str, list[str]]] = {v: defaultdict(list) for v in chosen}
     for probe, failed in zip(probes, defects(runtime, probes), strict=True):

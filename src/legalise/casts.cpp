@@ -43,6 +43,8 @@ Value cast_back(Value x, DType dtype, const Node& node) {
   if (is_float(x.dtype()) && is_integer(dtype) && can_overflow(node.op) &&
       !contains(dtype_range(dtype), working_range(node))) {
     x = cast(x, contains(dtype_range(DType::I32), working_range(node)) ? DType::I32 : DType::I64);
+    // onnxruntime would skip the int64 step if the two casts were neighbours.
+    if (x.dtype() == DType::I64 && dtype != DType::I64) x = -(-x);
   }
   return cast(x, dtype);
 }

@@ -113,8 +113,11 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
   };
   if (node.op == Op::Cast) {
     const DType to = node.output().dtype();
-    const bool saturates = has_defect(Op::Cast, dtype, Defect::Overflow) && is_integer(to) && byte_size(to) < 4;
-    if (saturates && !contains(dtype_range(to), value_range(node.input(0)))) return wrong(Cause::Magnitude, "large integers");
+    const Node* before = node.input(0).produced_by(Op::Cast);
+    // onnxruntime casts straight from the float, which does not wrap around.
+    const bool skips_int64 = strict_ && dtype == DType::I64 && before != nullptr && is_float(before->input(0).dtype());
+    const bool saturates = has_defect(Op::Cast, dtype, Defect::Overflow) && byte_size(to) < 4;
+    if (is_integer(to) && byte_size(to) < 8 && (saturates || skips_int64) && !contains(dtype_range(to), value_range(node.input(0)))) return wrong(Cause::Magnitude, "large integers");
   } else if (!is_exact_on(node.op, dtype, Interval()) &&
       !is_exact_on(node.op, dtype, working_range(node))) {
     return wrong(Cause::Magnitude, "large integers");

@@ -43,7 +43,7 @@ def float_division(a, b):
 
 
 def float_reductions(a, b):
-    mixed = torch.minimum(a, b.t().flip(0))[:-1, 1:]
+    mixed = torch.minimum(a, b.t().flip(0))[:-1, 1:].double()
     tests = a.isnan(), a.isinf(), a.clamp(min=0), a.sign()
     return *tests, b.amax(1), a.amax(1), a.amin(1), a.argmax(0), b.argmin(1), mixed.logsumexp(1)
 

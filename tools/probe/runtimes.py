@@ -18,6 +18,12 @@ class Runtime:
     run: Callable[[onnx.ModelProto, Feeds], list[Array]]
     # The type strings that it has kernels for, if it says: for operators that have no sample.
     registered: Callable[[Version], list[str]] | None = None
+    # Not probed, and so never listed.
+    ignored_dtypes: tuple[str, ...] = ()
+
+
+# Runtimes that choose their own precision pass any trial on bfloat16 without ever rounding to it.
+_UNCOMMON = ("uint16", "uint32", "uint64", "bfloat16")
 
 
 def _onnxruntime() -> Runtime:
@@ -62,7 +68,7 @@ def _openvino() -> Runtime:
         compiled = core.compile_model(core.read_model(model.SerializeToString()), "CPU", settings)
         return list(compiled(feeds).to_tuple())
 
-    return Runtime(openvino.__version__.split("-")[0], run)
+    return Runtime(openvino.__version__.split("-")[0], run, ignored_dtypes=_UNCOMMON)
 
 
 def _opencv() -> Runtime:
@@ -77,7 +83,7 @@ def _opencv() -> Runtime:
             net.setInput(value, name)
         return list(net.forward([output.name for output in model.graph.output]))
 
-    return Runtime(cv2.__version__, run)
+    return Runtime(cv2.__version__, run, ignored_dtypes=_UNCOMMON)
 
 
 RUNTIMES = {"onnxruntime": _onnxruntime, "openvino": _openvino, "opencv": _opencv}

@@ -225,7 +225,7 @@ Values narrow_int64(const Rejected& at) {
   return at.legality.target().int32 ? on_int32(at.b, at.node) : Values();
 }
 
-// What a cast to an 8- or 16-bit integer would leave of `x`, in a dtype that holds it.
+// What a cast to a narrower integer would leave of `x`, in a dtype that holds it.
 Value wrapped(Value x, DType to) {
   if (byte_size(x.dtype()) < 4) x = cast(x, DType::I32);
   const int64_t lowest = lowest_integer(to);
