@@ -5,13 +5,15 @@
 #include <vector>
 
 #include "symbolic/interval.h"
+#include "symbolic/polynomial.h"
 #include "target/check.h"
 
 namespace opcast {
 namespace {
 
 constexpr Interval kUnbounded;
-constexpr Interval kAnySize = {0, INT32_MAX};
+// Half of int32, so that a position plus an offset still fits.
+constexpr Interval kAnySize = {0, int64_t{1} << 30};
 
 Interval hull(Interval a, Interval b) { return {std::min(a.low, b.low), std::max(a.high, b.high)}; }
 Interval negated(Interval a) { return a * Interval{-1, -1}; }
@@ -24,6 +26,18 @@ Interval size_range(const Dim& size) {
           std::clamp<int64_t>(range.high, 0, kAnySize.high)};
 }
 
+bool has_large_constant(const Dim& dim) {
+  constexpr Interval kModest = {-(1 << 16), 1 << 16};
+  if (dim.is_static()) return !contains(kModest, dim.range());
+  for (const Term& term : dim.polynomial()->terms) {
+    if (has_large_constant(term.coefficient)) return true;
+    for (const AtomPtr& atom : term.factors) {
+      if (std::any_of(atom->operands.begin(), atom->operands.end(), has_large_constant)) return true;
+    }
+  }
+  return false;
+}
+
 // Arithmetic on sizes stays a size, unless it takes in a large constant or a number from the data.
 Interval contents_range(const Dim& element) {
   const Interval range = element.range();
@@ -31,13 +45,8 @@ Interval contents_range(const Dim& element) {
   for (const Dim& symbol : element.symbols()) {
     if (symbol.range().low < 0) return range;
   }
-  const Interval int32 = dtype_range(DType::I32);
-  const bool has_large_constant =
-      (range.low != Interval::kMin && !contains(int32, {range.low, range.low})) ||
-      (range.high != Interval::kMax && !contains(int32, {range.high, range.high}) &&
-       !contains(int32, substitute(element, [](const Dim&) { return Dim(1); }).range()));
-  if (has_large_constant) return range;
-  return {std::max(range.low, int32.low), std::min(range.high, int32.high)};
+  if (has_large_constant(element)) return range;
+  return {std::clamp(range.low, -kAnySize.high, kAnySize.high), std::clamp(range.high, -kAnySize.high, kAnySize.high)};
 }
 
 Interval constant_range(const Tensor& tensor) {

@@ -13,7 +13,7 @@ inline bool contains(Interval outer, Interval inner) {
 }
 
 // What output `index` of `node` would hold if integers never wrapped around, given the ranges of
-// its operands. Unbounded where nothing is known. Sizes of tensors are taken to fit in int32.
+// its operands. Unbounded where nothing is known. Sizes of tensors are taken to be at most 2^30.
 Interval unwrapped_range(const Node& node, size_t index,
                          const std::function<Interval(Value)>& range_of);
 

@@ -132,9 +132,27 @@ def test_reductions_of_nothing(opset):
     check(of_chosen, inputs, opset=opset, notes=None)
 
 
+@pytest.mark.parametrize("opset", [13, 23])
+@pytest.mark.parametrize("blocked", [False, -torch.inf, torch.finfo(torch.float32).min])
+def test_attention_with_a_fully_masked_row(opset, blocked):
+    mask = torch.full((2, 1, 1, 3), blocked)
+    mask[0, 0, 0, 1] = 1
+    inputs = (*torch.randn(3, 2, 2, 3, 4), mask)
+    check(torch.nn.functional.scaled_dot_product_attention, [inputs], opset=opset)
+
+
 def test_a_refusal_names_the_limit_and_a_way_out():
     message = refusal(
         lambda x: x.float().bfloat16() * 2, (torch.ones(3),), opset=11, target="onnxruntime"
     )
     assert "bfloat16" in message
     assert "opset 13" in message
+
+
+@pytest.mark.parametrize("dtype", [torch.int32, torch.int64], ids=str)
+def test_one_over_an_integer_is_not_merged_with_a_product(dtype):
+    def model(x):
+        one = torch.ones((), dtype=dtype)
+        return torch.div(one, x, rounding_mode="trunc") * (x + 7), one.fmod(x - 9), one // (x + 9)
+
+    check(model, [(torch.tensor([1, -1, 2, -5], dtype=dtype),)], opset=13)

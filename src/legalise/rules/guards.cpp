@@ -104,6 +104,43 @@ Values find_nan_first(const Rejected& at) {
   return {where(saw_nan, first_nan, run_on(at, where(is_nan(x), 0, x))[0])};
 }
 
+// False only if `x` is made by moving and choosing among constants, none of which holds `number`.
+bool may_hold(Value x, double number, int depth = 8) {
+  constexpr int64_t kMostToRead = 1 << 20;
+  if (const Tensor* constant = x.constant()) {
+    if (constant->numel() > kMostToRead) return true;
+    const Floats values = constant->floats();
+    return std::find(values.begin(), values.end(), number) != values.end();
+  }
+  const Node* node = x->producer;
+  if (node == nullptr || depth == 0) return true;
+  const auto operand_may = [&](size_t index) { return may_hold(node->input(index), number, depth - 1); };
+  switch (node->op) {
+    case Op::Reshape: case Op::Squeeze: case Op::Unsqueeze: case Op::Transpose: case Op::Expand:
+    case Op::Slice: case Op::Gather:
+      return operand_may(0);
+    case Op::Where: return operand_may(1) || operand_may(2);
+    default: return true;
+  }
+}
+
+// Which queries may see some key; null if all surely may.
+Value queries_with_keys(Value mask) {
+  const bool is_bool = mask.dtype() == DType::Bool;
+  if (!is_bool && !may_hold(mask, -kInfinity)) return {};
+  const Value visible = is_bool ? mask : logical_not(equal(mask, -kInfinity));
+  const Value any = visible.rank() == 0 ? visible : reduce_any(visible, {-1}, true);
+  return may_hold(any, 0) ? any : Value();
+}
+
+// onnxruntime takes the lowest finite number for -infinity, where PyTorch averages a row of them.
+Value above_lowest(Value mask) {
+  if (mask.dtype() == DType::Bool) return mask;
+  const double lowest = -highest_float(mask.dtype());
+  if (!may_hold(mask, lowest)) return mask;
+  return where(equal(mask, lowest), lowest * (1 - float_epsilon(mask.dtype()) / 2), mask);
+}
+
 // Kernels differ on how a mask broadcasts, and on a query that may see no key.
 Values guard_attention_mask(const Rejected& at) {
   if (at.cause != Cause::NonFinite || !at.has(Op::Attention, at.type().dtype)) return {};
@@ -112,10 +149,10 @@ Values guard_attention_mask(const Rejected& at) {
   Dims shape = broadcast_shapes(mask.shape(), {1, 1, 1, 1});
   shape[2] = at.input(0).dim(2);
   shape[3] = at.input(1).dim(2);
-  const Value whole = expand(mask, shape);
-  const Value visible = mask.dtype() == DType::Bool ? whole : logical_not(equal(whole, -kInfinity));
+  const Value whole = expand(above_lowest(mask), shape);
   const Value result = at.again({at.input(0), at.input(1), at.input(2), whole}, guarded(at))[0];
-  return {where(reduce_any(visible, {3}, true), result, 0)};
+  const Value has_keys = queries_with_keys(mask);
+  return {has_keys ? where(has_keys, result, 0) : result};
 }
 
 }  // namespace
