@@ -1,6 +1,8 @@
 #include "legalise/legality.h"
 
 #include <algorithm>
+#include <bit>
+#include <cstdint>
 
 #include "legalise/ranges.h"
 #include "legalise/spelling.h"
@@ -15,7 +17,13 @@ bool is_indexed(Op op) {
          op == Op::ScatterElements || op == Op::ScatterND;
 }
 
-// Calls on which the specification allows, or its reference gives, another answer than the IR's.
+bool has_power_of_two_length(const Node& dft) {
+  const double axis = dft.input(2) ? constant_number(dft.input(2)).value_or(-2) : -2;
+  const Dim& length = dft.input(0).dim(static_cast<int64_t>(axis));
+  return length.is_static() && std::has_single_bit(static_cast<uint64_t>(length.value()));
+}
+
+// Calls whose answer the specification leaves open, or that runtimes compute too loosely.
 std::optional<Obstacle> difference_in_meaning(const Node& node) {
   const DType dtype = principal_dtype(node);
   const auto differs = [&](Cause cause, const char* how) {
@@ -25,6 +33,13 @@ std::optional<Obstacle> difference_in_meaning(const Node& node) {
     case Op::Mod:
       if (is_float(dtype) == (node.attributes.int_or("fmod", 0) != 0)) break;
       return differs(Cause::Form, "is not exact with this sign convention");
+    case Op::Div:
+      // onnxruntime turns 1 / x * y into y / x.
+      if (!is_integer(dtype) || constant_number(node.input(0)) != 1.0) break;
+      return differs(Cause::Form, "may be merged with a product when it divides 1");
+    case Op::DFT:
+      if (dtype == DType::F64 || has_power_of_two_length(node)) break;
+      return differs(Cause::Form, "loses digits unless its length is a power of two");
     case Op::Gemm:
     case Op::ReduceMean:
     case Op::ReduceL2:
@@ -115,11 +130,14 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
     const DType to = node.output().dtype();
     const Node* before = node.input(0).produced_by(Op::Cast);
     // onnxruntime casts straight from the float, which does not wrap around.
-    const bool skips_int64 = strict_ && dtype == DType::I64 && before != nullptr && is_float(before->input(0).dtype());
+    const bool skips_int64 =
+        strict_ && dtype == DType::I64 && before != nullptr && is_float(before->input(0).dtype());
     const bool saturates = has_defect(Op::Cast, dtype, Defect::Overflow) && byte_size(to) < 4;
-    if (is_integer(to) && byte_size(to) < 8 && (saturates || skips_int64) && !contains(dtype_range(to), value_range(node.input(0)))) return wrong(Cause::Magnitude, "large integers");
+    if (is_integer(to) && byte_size(to) < 8 && (saturates || skips_int64) &&
+        !contains(dtype_range(to), value_range(node.input(0))))
+      return wrong(Cause::Magnitude, "large integers");
   } else if (!is_exact_on(node.op, dtype, Interval()) &&
-      !is_exact_on(node.op, dtype, working_range(node))) {
+             !is_exact_on(node.op, dtype, working_range(node))) {
     return wrong(Cause::Magnitude, "large integers");
   }
   if (is_indexed(node.op)) {

@@ -32,7 +32,8 @@ bool has_large_constant(const Dim& dim) {
   for (const Term& term : dim.polynomial()->terms) {
     if (has_large_constant(term.coefficient)) return true;
     for (const AtomPtr& atom : term.factors) {
-      if (std::any_of(atom->operands.begin(), atom->operands.end(), has_large_constant)) return true;
+      if (std::any_of(atom->operands.begin(), atom->operands.end(), has_large_constant))
+        return true;
     }
   }
   return false;
@@ -46,7 +47,8 @@ Interval contents_range(const Dim& element) {
     if (symbol.range().low < 0) return range;
   }
   if (has_large_constant(element)) return range;
-  return {std::clamp(range.low, -kAnySize.high, kAnySize.high), std::clamp(range.high, -kAnySize.high, kAnySize.high)};
+  return {std::clamp(range.low, -kAnySize.high, kAnySize.high),
+          std::clamp(range.high, -kAnySize.high, kAnySize.high)};
 }
 
 Interval constant_range(const Tensor& tensor) {

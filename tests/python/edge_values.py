@@ -14,7 +14,21 @@ def edge_values(dtype):
     if dtype.is_floating_point:
         return [0.0, 1.0, -1.0, 0.5, -2.5, 3.0, 7.0, 100.0, -1000.0, math.inf, -math.inf, math.nan]
     limits = torch.iinfo(dtype)
-    values = [0, 1, -1, 2, -3, 7, 100, -100, 2**24 + 1, 2**31, -(2**32) - 1, 2**53 + 1, -(2**53) - 3]
+    values = [
+        0,
+        1,
+        -1,
+        2,
+        -3,
+        7,
+        100,
+        -100,
+        2**24 + 1,
+        2**31,
+        -(2**32) - 1,
+        2**53 + 1,
+        -(2**53) - 3,
+    ]
     values += [limits.min, limits.min + 1, limits.max - 1, limits.max]
     return [value for value in values if limits.min <= value <= limits.max]
 

@@ -20,7 +20,18 @@ def profile(tmp_path):
 
 
 def test_excluded_ops_are_rewritten(profile):
-    excluded = ["Abs", "Neg", "Not", "Or", "Ceil", "Round", "Reciprocal", "Range", "CumSum", "Trilu"]
+    excluded = [
+        "Abs",
+        "Neg",
+        "Not",
+        "Or",
+        "Ceil",
+        "Round",
+        "Reciprocal",
+        "Range",
+        "CumSum",
+        "Trilu",
+    ]
 
     def model(x):
         logic = ~(x > 0) | (x > 1)
@@ -40,7 +51,9 @@ def test_a_reshape_gets_a_constant_shape(profile):
 
 
 def test_the_ir_version_caps_the_opset(profile):
-    proto = check(torch.relu, [(torch.randn(3),)], target=profile("highest_ir_version = 8")).model_proto
+    proto = check(
+        torch.relu, [(torch.randn(3),)], target=profile("highest_ir_version = 8")
+    ).model_proto
     assert (proto.ir_version, proto.opset_import[0].version) == (8, 18)
 
 
@@ -103,13 +116,17 @@ def run_in_opencv(proto, feeds):
 
 @pytest.mark.parametrize("opset", [11, None])
 @pytest.mark.parametrize("build", [masked, convolutional])
-@pytest.mark.parametrize(("target", "run"), [("openvino", run_in_openvino), ("opencv", run_in_opencv)])
+@pytest.mark.parametrize(
+    ("target", "run"), [("openvino", run_in_openvino), ("opencv", run_in_opencv)]
+)
 def test_models_match_in_the_real_runtime(target, run, build, opset):
     torch.manual_seed(0)
     model, inputs = build()
     proto = export(model.eval(), inputs, opset=opset, target=target).model_proto
     onnx.checker.check_model(proto, full_check=True)
-    feeds = {port.name: x.numpy() for port, x in zip(proto.graph.input, tensors_in(inputs), strict=True)}
+    feeds = {
+        port.name: x.numpy() for port, x in zip(proto.graph.input, tensors_in(inputs), strict=True)
+    }
     assert_same(list(run(proto, feeds)), eager(model, inputs))
 
 

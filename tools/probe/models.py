@@ -43,7 +43,10 @@ def _attributes(sample: Sample, dtype: str, trial: str, schema: defs.OpSchema) -
     elif sample.op == "Loop":
         carried, flag = np.zeros((4, 4), one.dtype), np.array(True)
         attributes["body"] = helper.make_graph(
-            [helper.make_node("Identity", ["go"], ["go2"]), helper.make_node("Transpose", ["v"], ["v2"], perm=[1, 0])],
+            [
+                helper.make_node("Identity", ["go"], ["go2"]),
+                helper.make_node("Transpose", ["v"], ["v2"], perm=[1, 0]),
+            ],
             "body",
             [_described("i", np.array(0)), _described("go", flag), _described("v", carried)],
             [_described("go2", flag), _described("v2", carried)],

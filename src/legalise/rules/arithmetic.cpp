@@ -193,6 +193,14 @@ Values div_by_reciprocal(const Rejected& at) {
   return {at.input(0) * unary(Op::Reciprocal, at.input(1))};
 }
 
+Values one_over_integer(const Rejected& at) {
+  const Value x = at.input(1);
+  if (!is_integer(x.dtype()) || constant_number(at.input(0)) != 1.0) return {};
+  Value quotient = cast(equal(x, 1), x.dtype());
+  if (!is_unsigned(x.dtype())) quotient = quotient - cast(equal(x, -1), x.dtype());
+  return {expand(quotient, at.type().shape)};
+}
+
 Values ceil_by_floor(const Rejected& at) {
   const Value x = at.input(0);
   if (!is_float(x.dtype())) return {x};
@@ -236,6 +244,7 @@ void add_arithmetic_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::Neg, Tier::Decompose, neg_by_product);
   rewrites.add(Op::Sub, Tier::Decompose, sub_by_sum);
   rewrites.add(Op::Reciprocal, Tier::Decompose, reciprocal_by_division);
+  rewrites.add(Op::Div, Tier::Respell, one_over_integer);
   rewrites.add(Op::Div, Tier::Decompose, div_by_reciprocal);
   rewrites.add({Op::Ceil, Op::Floor}, Tier::Decompose, ceil_by_floor);
   rewrites.add(Op::Gemm, Tier::Decompose, gemm_by_matmul);

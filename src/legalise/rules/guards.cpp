@@ -114,13 +114,22 @@ bool may_hold(Value x, double number, int depth = 8) {
   }
   const Node* node = x->producer;
   if (node == nullptr || depth == 0) return true;
-  const auto operand_may = [&](size_t index) { return may_hold(node->input(index), number, depth - 1); };
+  const auto operand_may = [&](size_t index) {
+    return may_hold(node->input(index), number, depth - 1);
+  };
   switch (node->op) {
-    case Op::Reshape: case Op::Squeeze: case Op::Unsqueeze: case Op::Transpose: case Op::Expand:
-    case Op::Slice: case Op::Gather:
+    case Op::Reshape:
+    case Op::Squeeze:
+    case Op::Unsqueeze:
+    case Op::Transpose:
+    case Op::Expand:
+    case Op::Slice:
+    case Op::Gather:
       return operand_may(0);
-    case Op::Where: return operand_may(1) || operand_may(2);
-    default: return true;
+    case Op::Where:
+      return operand_may(1) || operand_may(2);
+    default:
+      return true;
   }
 }
 

@@ -56,7 +56,8 @@ TEST(Target, AnIntersectionHasTheLimitsOfBoth) {
 }
 
 TEST(Target, AnUnknownNameSuggestsTheClosest) {
-  EXPECT_THAT([] { load_target("opnvino"); }, testing::ThrowsMessage<UsageError>(HasSubstr("'openvino'")));
+  EXPECT_THAT([] { load_target("opnvino"); },
+              testing::ThrowsMessage<UsageError>(HasSubstr("'openvino'")));
   EXPECT_THROW(load_target("no/such/profile.toml"), FormatError);
 }
 
@@ -70,7 +71,8 @@ control_flow = false
 exclude_ops = ["Erf", "StringNormalizer"]
 exclude_dtypes = ["float64", "int64"]
 ops.Add.exclude_dtypes = ["int32"]
-)", "profiles/chip.toml");
+)",
+                                    "profiles/chip.toml");
   EXPECT_EQ(chip.name, "chip");
   EXPECT_EQ(choose_opset(chip, {}), 14);
   EXPECT_TRUE(chip.implies_int32());
@@ -84,13 +86,20 @@ TEST(Profile, AMistakeNamesItsLine) {
   EXPECT_THAT(mistake_in("name = \"x\""), HasSubstr("chip.toml:1: a profile starts with"));
   EXPECT_THAT(mistake_in("\nversion = 2"), HasSubstr("chip.toml:2: this opcast reads only"));
   EXPECT_THAT(mistake_in("version = 1\n\nhighest_rank = "), HasSubstr("chip.toml:3: "));
-  EXPECT_THAT(mistake_in("version = 1\nhigest_rank = 4"), HasSubstr(":2: unknown key 'higest_rank'; did you mean 'highest_rank'"));
-  EXPECT_THAT(mistake_in("version = 1\nexclude_ops = [\n\"Abs\",\n\"Rellu\"]"), HasSubstr(":4: unknown ONNX operator 'Rellu'"));
-  EXPECT_THAT(mistake_in("version = 1\nexclude_dtypes = [\"double\"]"), HasSubstr(":2: unknown dtype"));
-  EXPECT_THAT(mistake_in("version = 1\nstatic_shapes = 1"), HasSubstr(":2: 'static_shapes' is true or false"));
-  EXPECT_THAT(mistake_in("version = 1\nextends = \"npu\""), HasSubstr(":2: unknown built-in target"));
-  EXPECT_THAT(mistake_in("version = 1\n[ops.Slice]\nconstant_operands = [\"begin\"]"), HasSubstr(":3: unknown operand of Slice"));
-  EXPECT_THAT(mistake_in("version = 1\nlowest_opset = 15\nhighest_opset = 12"), HasSubstr(":3: no opset is left"));
+  EXPECT_THAT(mistake_in("version = 1\nhigest_rank = 4"),
+              HasSubstr(":2: unknown key 'higest_rank'; did you mean 'highest_rank'"));
+  EXPECT_THAT(mistake_in("version = 1\nexclude_ops = [\n\"Abs\",\n\"Rellu\"]"),
+              HasSubstr(":4: unknown ONNX operator 'Rellu'"));
+  EXPECT_THAT(mistake_in("version = 1\nexclude_dtypes = [\"double\"]"),
+              HasSubstr(":2: unknown dtype"));
+  EXPECT_THAT(mistake_in("version = 1\nstatic_shapes = 1"),
+              HasSubstr(":2: 'static_shapes' is true or false"));
+  EXPECT_THAT(mistake_in("version = 1\nextends = \"npu\""),
+              HasSubstr(":2: unknown built-in target"));
+  EXPECT_THAT(mistake_in("version = 1\n[ops.Slice]\nconstant_operands = [\"begin\"]"),
+              HasSubstr(":3: unknown operand of Slice"));
+  EXPECT_THAT(mistake_in("version = 1\nlowest_opset = 15\nhighest_opset = 12"),
+              HasSubstr(":3: no opset is left"));
 }
 
 }  // namespace
