@@ -19,14 +19,18 @@ from ._errors import (
     VerificationError,
     WriteError,
 )
+from ._load import load
 from ._program import Program
 
 if TYPE_CHECKING:
+    from ._compile import compile
+    from ._compiled_module import CompiledModule
     from ._custom import CustomNode
     from ._export import export
 
 __version__ = _native.version
 __all__ = [
+    "CompiledModule",
     "CustomNode",
     "Error",
     "ExportWarning",
@@ -41,12 +45,19 @@ __all__ = [
     "UsageError",
     "VerificationError",
     "WriteError",
+    "compile",
     "convert",
     "export",
+    "load",
 ]
 
 # These import torch, which `convert` must work without.
-_NEEDS_TORCH = {"CustomNode": "._custom", "export": "._export"}
+_NEEDS_TORCH = {
+    "CompiledModule": "._compiled_module",
+    "compile": "._compile",
+    "CustomNode": "._custom",
+    "export": "._export",
+}
 
 if not TYPE_CHECKING:
 

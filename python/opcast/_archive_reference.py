@@ -10,9 +10,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
-import torch
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
+
+import torch
 
 from . import _intermediates
 from ._capture import Capture
@@ -21,7 +22,7 @@ from ._errors import RunError, UsageError, first_line
 from ._interpret import interpret
 from ._model_state import state_restored
 from ._runtime import to_array
-from ._structure import named_outputs
+from ._structure import flat_outputs
 from ._verification import Feeds
 
 Results = tuple[list[torch.Tensor], dict[str | int, torch.Tensor]]
@@ -137,10 +138,10 @@ class ScriptReference:
         with torch.no_grad(), torch.jit.optimized_execution(False), state_restored(self._module):
             before = {name: self.state(name) for name in states}
             try:
-                outputs = named_outputs(self._method(*arguments))
+                outputs = flat_outputs(self._method(*arguments))
                 finals: dict[str | int, torch.Tensor] = dict(enumerate(inputs))
                 finals |= {name: torch.as_tensor(self.state(name)).clone() for name in states}
-                return [torch.as_tensor(value).clone() for _, value in outputs], finals
+                return [torch.as_tensor(value).clone() for value in outputs], finals
             finally:
                 for path, value in before.items():
                     owner, _, attribute = path.rpartition(".")

@@ -12,7 +12,7 @@ from . import _caches, _native
 from ._errors import UsageError
 from ._model_state import state_restored
 from ._program import warn
-from ._structure import Call, parameters_of, positional_names, take_apart, unique_names
+from ._structure import Call, parameters_of, positional_names, result_tree, unique_names
 
 _RETIRED = frozenset(
     {
@@ -125,7 +125,7 @@ def with_shaped_caches(model: Any, call: Call) -> Call:
     if not _caches.unfilled([*args, *kwargs.values()]):
         return call
     with state_restored(model):
-        result = take_apart(model(*args, **kwargs), "", is_output=True)
+        result = result_tree(model(*args, **kwargs))
     returned = [tree.value for tree in result.walk() if _caches.is_cache(tree.value)]
     fresh_args, fresh_kwargs = call.arguments(call.tensors())
 

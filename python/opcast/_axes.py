@@ -6,8 +6,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-import torch
 from torch.export import dynamic_shapes as torch_shapes
+
+import torch
 
 from . import _caches
 from ._errors import UsageError

@@ -10,8 +10,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
-import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
+
+import torch
 
 from ._errors import Origin
 from ._source import current_origin, is_users, origin_at

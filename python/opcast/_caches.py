@@ -1,8 +1,9 @@
-"""The key and value caches of transformers, which is never imported from here."""
+"""The key and value caches of transformers, a library that only the user's model brings in."""
 
 from __future__ import annotations
 
 import copy
+import importlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -73,6 +74,17 @@ def with_tensors(cache: Any, tensors: dict[str, Any]) -> Any:
             fresh.layers.append(layer)
         rebuilt.append(fresh)
     return rebuilt[0] if len(rebuilt) == 1 else library.EncoderDecoderCache(*rebuilt)
+
+
+def from_tensors(tensors: dict[str, Any]) -> Any:
+    """None if transformers is not in use."""
+    if "transformers" not in sys.modules:
+        return None
+    library = importlib.import_module("transformers.cache_utils")
+    empty = library.DynamicCache()
+    if any(".decoder." in name for name in tensors):
+        empty = library.EncoderDecoderCache(empty, library.DynamicCache())
+    return with_tensors(empty, tensors)
 
 
 def require_whole_history(cache: Any) -> None:

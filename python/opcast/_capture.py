@@ -10,17 +10,19 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree as pytree
+
+import torch
 
 from ._axes import Axes, Sizer
 from ._branches import Branch, recording_branches
 from ._errors import Note, Origin, Refusal, refused
 from ._model_state import Attributes
 from ._recurrent import shapes_without_unrolling
-from ._structure import Call, named_outputs
+from ._source import whole_stacks
+from ._structure import Call, Tree, result_tree
 
 
 class CaptureFailed(Exception):
@@ -31,7 +33,7 @@ class CaptureFailed(Exception):
 class Capture:
     program: ExportedProgram
     prefix: str = ""  # that a wrapper put before the names of modules and weights
-    output_names: list[str] = field(default_factory=list)
+    result: Tree | None = None  # how the outputs are nested
     axes: Axes = field(default_factory=dict)
     branches: list[Branch] = field(default_factory=list)
     notes: list[Note] = field(default_factory=list)
@@ -67,10 +69,11 @@ class _Flat(torch.nn.Module):
         buffers = [(m._buffers, dict(m._buffers)) for m in self.model.modules() if m._buffers]
         attributes = Attributes(self.model)
         try:
-            outputs = named_outputs(self._call_model(*seen.call.arguments(tensors)))
-            seen.output_names = [name for name, _ in outputs]
+            seen.result = result_tree(self._call_model(*seen.call.arguments(tensors)))
             seen.replaced = attributes.replaced_tensors()
-            return _write_assigned_buffers(buffers, [value for _, value in outputs], seen)
+            return _write_assigned_buffers(
+                buffers, [leaf.value for leaf in seen.result.leaves()], seen
+            )
         finally:
             attributes.restore()
 
@@ -91,7 +94,7 @@ class _Seen:
             for device in ("cpu", "cuda")
             if torch.is_autocast_enabled(device)
         }
-        self.output_names: list[str] = []
+        self.result: Tree | None = None
         self.branches: list[Branch] = []
         self.replaced: list[tuple[str, torch.Tensor]] = []
         self.resized_buffers: list[str] = []
@@ -163,6 +166,7 @@ def _export(
         for device in flat.seen.autocasts:
             stack.enter_context(torch.autocast(device, enabled=False))
         stack.enter_context(quiet_tracer())
+        stack.enter_context(whole_stacks())
         stack.enter_context(shapes_without_unrolling())
         stack.enter_context(shape_config.patch(backed_size_oblivious=small))  # type: ignore[attr-defined]
         try:
@@ -171,7 +175,7 @@ def _export(
             )
         except Exception as error:
             raise CaptureFailed from error
-    capture = Capture(program, "model.", flat.seen.output_names, axes, flat.seen.branches)
+    capture = Capture(program, "model.", flat.seen.result, axes, flat.seen.branches)
     read = {id(constant) for constant in program.constants.values()}
     lost = [name for name, tensor in flat.seen.replaced if id(tensor) in read]
     for name in dict.fromkeys(lost + flat.seen.resized_buffers):
@@ -247,9 +251,10 @@ def capture_module(
 def adopt_program(program: ExportedProgram, axes: Axes, names: Sequence[str]) -> Capture:
     """A program that the user captured. `axes` can only name what is dynamic in it."""
     outputs = [s for s in program.graph_signature.output_specs if s.kind.name == "USER_OUTPUT"]
-    leaves = [None if getattr(s.arg, "value", 0) is None else torch.empty(0) for s in outputs]
+    values = {node.name: node.meta.get("val") for node in program.graph.nodes}
+    leaves = [s.arg.value if hasattr(s.arg, "value") else values[s.arg.name] for s in outputs]
     nested = pytree.tree_unflatten(leaves, program.call_spec.out_spec)
-    capture = Capture(program, "", [name for name, _ in named_outputs(nested)], axes)
+    capture = Capture(program, "", result_tree(nested), axes)
     try:
         return _require_dynamic(capture, names)
     except AxisPinned as pinned:

@@ -3,22 +3,19 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import torch
 
-from . import _arguments, _axes, _functions, _lower_live, _native
+from . import _arguments, _functions, _lower_live, _native
 from ._artifacts import Artifacts
-from ._capture import Capture, adopt_program
 from ._custom import Translations
 from ._errors import UsageError
 from ._live_source import LiveSource
 from ._model_state import capturing
 from ._options import CompileOptions, WriteOptions
 from ._program import Destination, Program, warn, warn_of_notes
-from ._structure import Call
 
 Model = (
     torch.nn.Module
@@ -26,6 +23,14 @@ Model = (
     | torch.jit.ScriptModule
     | torch.jit.ScriptFunction  # type: ignore[type-arg]
 )
+
+
+def require_model(model: Any) -> None:
+    if not isinstance(model, Model):
+        raise UsageError(
+            "the model must be an nn.Module, ExportedProgram, ScriptModule or ScriptFunction, not "
+            f"{type(model).__name__}; opcast.convert takes a saved archive"
+        )
 
 
 def export(
@@ -59,6 +64,7 @@ def export(
     artifacts_dir: str | os.PathLike[str] = ".",
     target: str | os.PathLike[str] = "onnxruntime",
     int32: bool = False,
+    input_ranges: Mapping[str, tuple[int, int]] | None = None,
     strict: bool = False,
     state_io: bool = False,
     **retired: Any,
@@ -70,6 +76,7 @@ def export(
     Args:
         target: The runtime that must be able to load the result, or a profile file.
         int32: Narrows 64-bit integers to 32 bits.
+        input_ranges: The lowest and highest value of integer inputs, by name, for `int32`.
         strict: Refuses where there would be a note.
         state_io: Makes each buffer that the model changes an input as well as an output.
 
@@ -78,17 +85,15 @@ def export(
         VerificationError: `verify` found a difference. Nothing is saved.
         UsageError: An argument makes no sense.
     """
-    if not isinstance(model, Model):
-        raise UsageError(
-            "the model must be an nn.Module, ExportedProgram, ScriptModule or ScriptFunction, not "
-            f"{type(model).__name__}; opcast.convert takes a saved archive"
-        )
+    require_model(model)
     _arguments.warn_of_retired(retired)
     if export_modules_as_functions:
         warn("`export_modules_as_functions` has no effect: modules are always inlined")
     if not autograd_inlining:
         warn("`autograd_inlining=False` has no effect: autograd functions are always inlined")
     mode = _arguments.training_mode(training, model)
+    if mode and isinstance(model, torch.export.ExportedProgram):
+        warn("`training` has no effect on an ExportedProgram, which keeps its own mode")
     translations = Translations(custom_translation_table)
     functions = _functions.protos_of(translations.onnx_functions.values())
     options = CompileOptions(
@@ -99,6 +104,7 @@ def export(
         input_names=_arguments.name_list(input_names, "input_names"),
         output_names=_arguments.name_list(output_names, "output_names"),
         int32=bool(int32),
+        input_ranges=dict(input_ranges or {}),
         strict=bool(strict),
         state_io=bool(state_io),
         fallthrough=_arguments.falls_through(operator_export_type),
@@ -113,13 +119,15 @@ def export(
     with Artifacts(artifacts_dir, verbose=bool(verbose), report=report, profile=profile) as log:
         with capturing(model, mode):
             call = _arguments.example_call(model, args, kwargs)
-            job = _prepare(model, call, options, dynamic_shapes, dynamic_axes, translations)
+            job = _lower_live.make_job(
+                model, call, options, dynamic_shapes, dynamic_axes, translations
+            )
             log.step("capturing")
-            compile_captured, capture = _capture(job, dynamo, mode)
+            prepared = _lower_live.prepare(job, dynamo=dynamo)
         if dump_exported_program:
-            log.dump(capture)
+            log.dump(prepared.capture)
         log.step("compiling")
-        compiled = compile_captured()
+        compiled = prepared.compile(_native.compile)
         _arguments.name_output_axes(compiled, dynamic_axes or {}, set(job.sizer.example))
 
         domains = {name.rpartition("::")[0] for name in translations.nodes.values()} | {""}
@@ -133,7 +141,7 @@ def export(
             custom_opsets=translations.versions | dict(custom_opsets or {}),
         )
         writing = _functions.with_functions(writing, functions, compiled.opset)
-        source = LiveSource(model, job.call, job.options.input_names, mode, capture)
+        source = LiveSource(model, job.call, job.options.input_names, mode, prepared.capture)
         program = log.program = Program(compiled, writing, source)
         warn_of_notes(program)
         if verify:
@@ -145,52 +153,3 @@ def export(
             log.step("saving")
             program.save(f)
     return program
-
-
-def _prepare(
-    model: Any,
-    call: Call,
-    options: CompileOptions,
-    dynamic_shapes: Any,
-    dynamic_axes: Mapping[str, Any] | None,
-    translations: Translations,
-) -> _lower_live.Job:
-    if not isinstance(model, torch.export.ExportedProgram):
-        call = _arguments.with_shaped_caches(model, call)
-
-    def names() -> list[str]:
-        return _arguments.input_names_for(call, options.input_names)
-
-    axes = _axes.from_dynamic_axes(dynamic_axes or {}, call, names())
-    if isinstance(dynamic_shapes, torch.export.AdditionalInputs):
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *call.arguments(call.tensors()))
-    if dynamic_shapes is not None:
-        if axes:
-            warn("the inputs in `dynamic_axes` have no effect, since `dynamic_shapes` is given")
-        axes = _axes.from_dynamic_shapes(dynamic_shapes, call, names)
-    _axes.add_cache_axes(axes, call)
-    # A program or a script may have inputs that the example does not show.
-    is_eager = isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
-    surplus = list(options.input_names[len(names()) :])
-    if surplus and is_eager:
-        warn(f"`input_names` has more names than there are inputs, so {surplus} are unused")
-    options = replace(options, input_names=names() + ([] if is_eager else surplus))
-    return _lower_live.Job(model, call, _axes.Sizer(axes, call), options, translations)
-
-
-def _capture(
-    job: _lower_live.Job, dynamo: bool, training: bool | None
-) -> tuple[Callable[[], _native.Compiled], Capture | None]:
-    """Does all that needs the model, and returns the rest, which can run beside other exports."""
-    if isinstance(job.model, torch.export.ExportedProgram):
-        if not dynamo:
-            warn("`dynamo=False` has no effect on an ExportedProgram, which is captured already")
-        if training:
-            warn("`training` has no effect on an ExportedProgram, which keeps its own mode")
-        capture = adopt_program(job.model, job.sizer.axes, job.options.input_names)
-        return lambda: _lower_live.compile_capture(job, capture), capture
-    if isinstance(job.model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
-        return _lower_live.prepare_script_module(job), None
-    if not dynamo:
-        return _lower_live.prepare_trace(job), None
-    return _lower_live.prepare_module(job)

@@ -10,8 +10,9 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-import torch
 from torch.fx import GraphModule, Node
+
+import torch
 
 from . import _native
 from ._capture import Capture
@@ -83,7 +84,7 @@ class Walker:
     def model(self, input_names: Sequence[str]) -> _native.Model:
         program = self._capture.program
         graph = self._graph(program.graph_module, "")
-        names, output_names = iter(input_names), iter(self._capture.output_names)
+        names = iter(input_names)
         weights = self._capture.weights()
         inputs: list[tuple[str, str, Any]] = []
         position = 0
@@ -113,8 +114,8 @@ class Walker:
         ):
             if result.kind.name.endswith("MUTATION"):
                 outputs.append(("mutation", placeholders.get(result.target, result.target)))
-            elif result.kind.name == "USER_OUTPUT" and argument is not None:
-                outputs.append(("user", next(output_names, "")))
+            elif result.kind.name == "USER_OUTPUT" and not isinstance(argument, str | None):
+                outputs.append(("user", ""))
             else:
                 outputs.append(("ignored", ""))
         return _native.fx_model(graph, inputs, outputs, self.sizes.symbols, self.sizes.metadata())

@@ -5,8 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from torch.fx import Interpreter, Node
+
+import torch
 
 from ._capture import Capture
 

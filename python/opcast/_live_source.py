@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -12,7 +13,8 @@ import torch
 from ._capture import Capture
 from ._interpret import interpret
 from ._model_state import capturing, state_restored
-from ._structure import Call, named_outputs
+from ._signature import Arguments, describe_arguments
+from ._structure import Call, flat_outputs
 
 
 @dataclass
@@ -29,19 +31,15 @@ class LiveSource:
 
     def name_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments like the example's, flattened under the ONNX inputs' names."""
-        call = Call(self.example.parameters, args, kwargs)
-        given = {tree.name: tree.value for tree in call.tree.walk()}
-        given |= dict(zip(call.names(), (leaf.value for leaf in call.tree.leaves()), strict=True))
-        inputs = {}
-        for own, name, leaf in zip(
-            self.example.names(), self.input_names, self.example.tree.leaves(), strict=False
-        ):
-            if own in given or name in given:
-                inputs[name] = given.get(own, given.get(name))
-            elif own.startswith("past_key_values.") and inputs:
-                batch = len(next(iter(inputs.values())))
-                inputs[name] = leaf.value.new_zeros(batch, *leaf.value.shape[1:])[..., :0, :]
-        return inputs
+        values = self._arguments.flatten(args, kwargs)
+        for index, example in enumerate(self.example.tensors()):
+            if values[index] is None:  # a new cache
+                values[index] = example.new_zeros(len(values[0]), *example.shape[1:])[..., :0, :]
+        return dict(zip(self.input_names, values, strict=False))
+
+    @functools.cached_property
+    def _arguments(self) -> Arguments:
+        return Arguments(describe_arguments(self.example))
 
     def call(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[torch.Tensor]:
         inputs = self.name_inputs(args, kwargs)
@@ -62,4 +60,4 @@ class LiveSource:
             finals: dict[str | int, torch.Tensor] = dict(enumerate(copies))
             for name in states:
                 finals[name] = torch.as_tensor(operator.attrgetter(name)(self.model)).clone()
-            return [torch.as_tensor(value).clone() for _, value in named_outputs(result)], finals
+            return [torch.as_tensor(value).clone() for value in flat_outputs(result)], finals

@@ -1,31 +1,31 @@
-"""Takes each kind of live model through capture to the native compiler."""
+"""Takes each kind of live model through capture to the native module."""
 
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
-from torch.fx import GraphModule, Node
 
-from . import _guards, _native, _trace
+from . import _arguments, _axes, _guards, _native, _script, _trace
 from ._axes import Axis, Sizer
-from ._capture import AxisPinned, Capture, CaptureFailed, capture_module
+from ._capture import AxisPinned, Capture, CaptureFailed, adopt_program, capture_module
 from ._custom import Translations
 from ._errors import Note, Refusal, UnsupportedError, UsageError, first_line, refused
 from ._fx import Walker
 from ._model_state import run_eagerly
 from ._options import CompileOptions
+from ._program import warn
 from ._rescue import decompose_refused
 from ._source import origin_of_error
-from ._structure import Call, unique_names
+from ._structure import Call, Tree, output_names, unique_names
 
 _RESCUE_ROUNDS = 6  # a decomposition may call ops that need one too
 
-# The part of an export that no longer needs the model.
-Compilation = Callable[[], _native.Compiled]
+T = TypeVar("T")
+Compiler = Callable[[_native.Model, CompileOptions, list[Note]], T]
 
 
 @dataclass
@@ -38,34 +38,92 @@ class Job:
     options: CompileOptions
     translations: Translations
 
-    def options_for(self, default_names: Sequence[str]) -> CompileOptions:
+    def options_for(self, result: Tree | None) -> CompileOptions:
         given = list(self.options.output_names)
-        rest = unique_names(default_names[len(given) :], [*self.options.input_names, *given])
+        defaults = output_names(result) if result else []
+        rest = unique_names(defaults[len(given) :], [*self.options.input_names, *given])
         return replace(self.options, output_names=given + rest)
 
 
-def compile_capture(job: Job, capture: Capture) -> _native.Compiled:
-    replacements: dict[Node, GraphModule] = job.translations.replacements(capture)
-    first_error = None
-    for _ in range(_RESCUE_ROUNDS):
-        walker = Walker(capture, replacements, job.translations.custom_calls)
-        model = walker.model(job.options.input_names)
-        options = replace(
-            job.options_for(capture.output_names), custom_nodes=job.translations.nodes
-        )
-        try:
-            return _native.compile(model, options, capture.notes)
-        except UnsupportedError as error:
-            first_error, last_error = first_error or error, error
-            if not decompose_refused(error.refusals, walker, replacements):
+def make_job(
+    model: Any,
+    call: Call,
+    options: CompileOptions,
+    dynamic_shapes: Any,
+    dynamic_axes: Mapping[str, Any] | None,
+    translations: Translations,
+) -> Job:
+    is_eager = isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
+    if is_eager:
+        call = _arguments.with_shaped_caches(model, call)
+
+    def names() -> list[str]:
+        return _arguments.input_names_for(call, options.input_names)
+
+    axes = _axes.from_dynamic_axes(dynamic_axes or {}, call, names())
+    if isinstance(dynamic_shapes, torch.export.AdditionalInputs):
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *call.arguments(call.tensors()))  # type: ignore[no-untyped-call]
+    if dynamic_shapes is not None:
+        if axes:
+            warn("the inputs in `dynamic_axes` have no effect, since `dynamic_shapes` is given")
+        axes = _axes.from_dynamic_shapes(dynamic_shapes, call, names)
+    if is_eager:
+        _axes.add_cache_axes(axes, call)
+    # A program or a script may have inputs that the example does not show.
+    surplus = list(options.input_names[len(names()) :])
+    if surplus and is_eager:
+        warn(f"`input_names` has more names than there are inputs, so {surplus} are unused")
+    named = replace(options, input_names=names() + ([] if is_eager else surplus))
+    return Job(model, call, Sizer(axes, call), named, translations)
+
+
+@dataclass
+class PreparedCapture:
+    """What is left of an export once it no longer needs the model, and can run beside others."""
+
+    job: Job
+    capture: Capture
+
+    @property
+    def result(self) -> Tree | None:
+        return self.capture.result
+
+    def compile(self, compiler: Compiler[T]) -> T:
+        job, translations = self.job, self.job.translations
+        replacements = translations.replacements(self.capture)
+        errors = []
+        for _ in range(_RESCUE_ROUNDS):
+            walker = Walker(self.capture, replacements, translations.custom_calls)
+            model = walker.model(job.options.input_names)
+            options = replace(job.options_for(self.result), custom_nodes=translations.nodes)
+            try:
+                return compiler(model, options, self.capture.notes)
+            except UnsupportedError as error:
+                errors.append(error)
+            if not decompose_refused(errors[-1].refusals, walker, replacements):
                 break
-    if last_error is first_error:
-        raise last_error
-    # Report the user's own calls, not the ops that they decompose to.
-    left = {r.origin.name.split(".")[0] for r in last_error.refusals if r.origin}
-    assert first_error is not None
-    own = [r for r in first_error.refusals if r.origin and r.origin.name.split(".")[0] in left]
-    raise (refused(*own) if own else last_error) from None
+        # Report the user's own calls, not the ops that they decompose to.
+        left = {_call_of(refusal) for refusal in errors[-1].refusals}
+        own = [refusal for refusal in errors[0].refusals if _call_of(refusal) in left]
+        if len(own) == len(errors[0].refusals):
+            raise errors[0]
+        raise refused(*own) if len({_call_of(each) for each in own}) == len(left) else errors[-1]
+
+
+def _call_of(refusal: Refusal) -> str:
+    return refusal.origin.name.partition(".")[0] if refusal.origin else ""
+
+
+@dataclass
+class PreparedScript:
+    model: _native.Model
+    options: CompileOptions
+    notes: list[Note]
+    result: Tree | None
+    capture: None = None
+
+    def compile(self, compiler: Compiler[T]) -> T:
+        return compiler(self.model, self.options, self.notes)
 
 
 def _spec(value: Any, axes: dict[int, Axis]) -> str:
@@ -83,23 +141,15 @@ def _spec(value: Any, axes: dict[int, Axis]) -> str:
 
 
 def _prepare_script(
-    job: Job, module: Any, call: tuple[Any, Any], output_names: Sequence[str], notes: list[Note]
-) -> Compilation:
-    from . import _script
-
+    job: Job, module: Any, call: tuple[Any, Any], result: Tree | None, notes: list[Note]
+) -> PreparedScript:
     specs, position = [], 0
     for name, value in _script.input_specs(module, *call):
         specs.append(f"{name}:{_spec(value, job.sizer.axes.get(position, {}))}")
         position += isinstance(value, torch.Tensor)
-    options = replace(job.options_for(output_names), inputs=specs)
-    options = replace(options, custom_nodes=job.translations.nodes_by_op())
-    model = _native.script_model(*_script.serialise(module))
-    return lambda: _native.compile(model, options, notes)
-
-
-def prepare_script_module(job: Job) -> Compilation:
-    job.translations.require_no_functions()
-    return _prepare_script(job, job.model, job.call.arguments(job.sizer.tensors), [], [])
+    nodes = job.translations.nodes_by_op()
+    options = replace(job.options_for(result), inputs=specs, custom_nodes=nodes)
+    return PreparedScript(_native.script_model(*_script.serialise(module)), options, notes, result)
 
 
 def _require_runnable(job: Job) -> None:
@@ -109,16 +159,17 @@ def _require_runnable(job: Job) -> None:
         raise UsageError(f"the model fails on the example inputs: {first_line(error)}") from error
 
 
-def prepare_trace(job: Job, fallback_from: Refusal | None = None) -> Compilation:
+def _prepare_trace(
+    job: Job, fallback_from: Refusal | None = None, *, must_vary: bool = False
+) -> PreparedScript:
     """A fallback must be right, where a trace that the user asked for may bake in data."""
+    earlier = [fallback_from] if fallback_from else []
     try:
         trace = _trace.trace_module(job.model, job.call, job.sizer, job.translations.functions)
     except Exception as error:
         _require_runnable(job)
-        failure = Refusal(
-            f"torch.jit.trace failed: {first_line(error)}", "", origin_of_error(error)
-        )
-        raise refused(*filter(None, [fallback_from, failure])) from error
+        reason = f"torch.jit.trace failed: {first_line(error)}"
+        raise refused(*earlier, Refusal(reason, "", origin_of_error(error))) from error
 
     notes = trace.notes
     baked = "this line turns the input's data into a Python value, which a trace keeps fixed"
@@ -128,34 +179,44 @@ def prepare_trace(job: Job, fallback_from: Refusal | None = None) -> Compilation
             "the example's value"
         )
         if trace.baked:
-            raise refused(*(Refusal(baked, advice, each) for each in trace.baked), fallback_from)
+            raise refused(*(Refusal(baked, advice, each) for each in trace.baked), *earlier)
         message = f"traced with torch.jit.trace, because {fallback_from.reason}"
         notes.append(Note("capture", message, fallback_from.origin))
     notes += [Note("capture", baked, origin) for origin in trace.baked]
     if not trace.baked:
-        more, untested = _trace.check_other_sizes(job.model, job.call, job.sizer, trace)
-        notes += more
-        for name in sorted(untested):
-            message = (
-                f"the model accepted no other size of '{name}', so the trace is unchecked there"
-            )
-            notes.append(Note("capture", message))
-    inputs = (job.sizer.tensors, {})
-    return _prepare_script(job, trace.module, inputs, trace.output_names, notes)
+        doubts = _trace.check_other_sizes(job.model, job.call, job.sizer, trace)
+        if doubts and must_vary:
+            raise refused(*earlier)
+        notes += doubts
+    return _prepare_script(job, trace.module, (job.sizer.tensors, {}), trace.result, notes)
 
 
-def prepare_module(job: Job) -> tuple[Compilation, Capture | None]:
+def _prepare_module(job: Job) -> PreparedCapture | PreparedScript:
     try:
         capture = capture_module(job.model, job.call, job.sizer, job.options.input_names)
     except CaptureFailed as failure:
         cause = failure.__cause__ or failure
         reason = f"torch.export could not capture the model ({first_line(cause)})"
-        return prepare_trace(job, Refusal(reason, "", origin_of_error(cause))), None
+        fallback_from = Refusal(reason, "", origin_of_error(cause))
     except AxisPinned as pinned:
         with contextlib.suppress(UnsupportedError):
-            compiled = prepare_trace(job, pinned.refusals[0])()
-            if sum(note.kind == "capture" for note in compiled.notes()) == 1:
-                return lambda: compiled, None
+            return _prepare_trace(job, pinned.refusals[0], must_vary=True)
         raise refused(*pinned.refusals) from None
-    capture.notes += _guards.check_other_sizes(job.model, job.call, job.sizer, capture)
-    return lambda: compile_capture(job, capture), capture
+    else:
+        capture.notes += _guards.check_other_sizes(job.model, job.call, job.sizer, capture)
+        return PreparedCapture(job, capture)
+    return _prepare_trace(job, fallback_from)
+
+
+def prepare(job: Job, *, dynamo: bool) -> PreparedCapture | PreparedScript:
+    """Does all that needs the model. Use it while `capturing`."""
+    if isinstance(job.model, torch.export.ExportedProgram):
+        if not dynamo:
+            warn("`dynamo=False` has no effect on an ExportedProgram, which is captured already")
+        return PreparedCapture(
+            job, adopt_program(job.model, job.sizer.axes, job.options.input_names)
+        )
+    if isinstance(job.model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
+        job.translations.require_no_functions()
+        return _prepare_script(job, job.model, job.call.arguments(job.sizer.tensors), None, [])
+    return _prepare_module(job) if dynamo else _prepare_trace(job)

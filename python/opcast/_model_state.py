@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from ._structure import Call, named_outputs
+from ._structure import Call, flat_outputs
 
 # PyTorch's tracers patch classes and keep their state in globals, so one thread captures at a time.
 CAPTURE_LOCK = threading.RLock()
@@ -106,4 +106,4 @@ def run_eagerly(model: Any, call: Call, tensors: Sequence[torch.Tensor]) -> list
     """The flattened outputs of the model on copies of `tensors`. Use it while `capturing`."""
     args, kwargs = call.arguments([tensor.clone() for tensor in tensors])
     with state_restored(model):
-        return [torch.as_tensor(v).clone() for _, v in named_outputs(model(*args, **kwargs))]
+        return [torch.as_tensor(v).clone() for v in flat_outputs(model(*args, **kwargs))]

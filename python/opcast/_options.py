@@ -15,6 +15,7 @@ class CompileOptions:
     input_names: Sequence[str] = ()
     output_names: Sequence[str] = ()
     int32: bool = False
+    input_ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
     strict: bool = False
     state_io: bool = False
     fallthrough: bool = False
@@ -31,3 +32,13 @@ class WriteOptions:
     custom_opsets: dict[str, int] = field(default_factory=dict)
     extra_model_bytes: bytes = b""
     min_ir_version: int = 0
+
+
+@dataclass(frozen=True)
+class PartitionOptions:
+    min_block_size: int
+    torch_executed_ops: Sequence[str]
+    torch_executed_modules: Sequence[str]
+    require_full_compilation: bool
+    provider_target: str
+    fallback_target: str

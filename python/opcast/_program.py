@@ -17,6 +17,7 @@ from ._options import WriteOptions
 
 if TYPE_CHECKING:
     import onnx
+
     import torch
 
 Destination = str | os.PathLike[str] | IO[bytes]

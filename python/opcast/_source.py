@@ -3,13 +3,18 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import functools
 import linecache
 import os
 import re
 import sys
 import traceback
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+from torch.fx.proxy import TracerBase
 
 import torch
 
@@ -39,6 +44,21 @@ def _innermost(frames: Iterable[tuple[str, int]]) -> Origin | None:
 @functools.lru_cache(maxsize=1024)
 def origin_of_stack_text(text: str) -> Origin | None:
     return _innermost((file, int(line)) for file, line in _FRAME.findall(text))
+
+
+@contextlib.contextmanager
+def whole_stacks() -> Iterator[None]:
+    """torch.export keeps only the frames called `forward`, and so misses the user's functions."""
+
+    def keep_the_models(tracer: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
+        start = max(
+            (i + 1 for i, f in enumerate(stack) if f.name == "_call_model"), default=len(stack)
+        )
+        frames = [f for f in stack[start:] if is_users(f.filename) or f.name == "forward"]
+        return traceback.StackSummary.from_list(frames)
+
+    with mock.patch.object(TracerBase, "_filter_traceback_frames", keep_the_models, create=True):
+        yield
 
 
 def origin_of_error(error: BaseException) -> Origin | None:

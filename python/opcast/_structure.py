@@ -10,8 +10,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-import torch
 from torch.utils import _pytree as pytree
+
+import torch
 
 from . import _caches
 from ._errors import UsageError
@@ -112,13 +113,18 @@ def take_apart(value: Any, name: str, *, is_output: bool, parents: tuple[int, ..
     return Tree(name, value, children=children, assemble=assemble)
 
 
-def named_outputs(result: Any) -> list[tuple[str, Any]]:
-    """What a model returned, flattened depth first, without the Nones."""
-    if isinstance(result, list | tuple) and len(result) == 1 and not hasattr(result, "_fields"):
-        result = result[0]
-    leaves = take_apart(result, "", is_output=True).leaves()
-    names = unique_names([leaf.name or "output" for leaf in leaves])
-    return [(name, leaf.value) for name, leaf in zip(names, leaves, strict=True)]
+def result_tree(result: Any) -> Tree:
+    """What a model returned. Its leaves are in depth-first order, and leave out the Nones."""
+    return take_apart(result, "", is_output=True)
+
+
+def flat_outputs(result: Any) -> list[Any]:
+    return [leaf.value for leaf in result_tree(result).leaves()]
+
+
+def output_names(result: Tree) -> list[str]:
+    names = [leaf.name or "output" for leaf in result.leaves()]
+    return ["output"] if names == ["output_0"] else unique_names(names)
 
 
 def unique_names(names: Sequence[str], taken: Sequence[str] = ()) -> list[str]:

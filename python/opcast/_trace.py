@@ -13,14 +13,14 @@ from ._axes import Sizer, by_name
 from ._compare import agree
 from ._errors import Note, Origin, Refusal, refused
 from ._model_state import Attributes, run_eagerly, state_restored
-from ._structure import Call, named_outputs
+from ._structure import Call, Tree, result_tree
 from ._taint import DataWatcher
 
 
 @dataclass
 class Trace:
     module: torch.jit.ScriptModule  # takes and returns flat tensors
-    output_names: list[str]
+    result: Tree
     baked: list[Origin | None]
     notes: list[Note]
 
@@ -46,7 +46,7 @@ def trace_module(
     model: torch.nn.Module, call: Call, sizer: Sizer, functions: Mapping[Any, Any]
 ) -> Trace:
     """`functions` replace the ops that are their keys. Use it while `capturing`."""
-    names: list[str] = []
+    results: list[Tree] = []
     baked: list[Origin | None] = []
     notes: list[Note] = []
 
@@ -54,13 +54,13 @@ def trace_module(
         attributes = Attributes(model)
         with DataWatcher(tensors, functions) as watcher:
             args, kwargs = call.arguments(tensors)
-            outputs = named_outputs(model(*args, **kwargs))
-        names[:], baked[:] = [name for name, _ in outputs], watcher.baked
+            results.append(result_tree(model(*args, **kwargs)))
+        baked.extend(watcher.baked)
         for name, old in attributes.replaced_tensors():
             if watcher.has_read(old):
                 message = f"the model assigns to '{name}'; the export starts from its present value"
                 notes.append(Note("state", message + " on every call"))
-        return tuple(torch.as_tensor(value) for _, value in outputs)
+        return tuple(torch.as_tensor(leaf.value) for leaf in results[0].leaves())
 
     # An empty cache would take the model's first-call branches.
     grown = {name: 2 for name in sizer.may_be_empty if sizer.example[name] == 0}
@@ -68,13 +68,11 @@ def trace_module(
     with state_restored(model), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)  # type: ignore[no-untyped-call]
-    return Trace(module, names, baked, notes)
+    return Trace(module, results[0], baked, notes)
 
 
-def check_other_sizes(
-    model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace
-) -> tuple[list[Note], set[str]]:
-    """Refuses if the trace is wrong at another size. Also gives the axes that could not vary."""
+def check_other_sizes(model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace) -> list[Note]:
+    """Refuses if the trace is wrong at another size."""
 
     def is_right(changes: dict[str, int]) -> bool | None:
         inputs = sizer.inputs(changes)
@@ -88,7 +86,7 @@ def check_other_sizes(
         except Exception:
             return False
 
-    notes, refusals, untested = [], [], set()
+    notes, refusals = [], []
     for name, axis in by_name(sizer.axes).items():
         if name in sizer.sums:
             continue
@@ -113,7 +111,8 @@ def check_other_sizes(
             reason = f"the axis '{name}' cannot stay dynamic: {message}{wrong[0]}"
             refusals.append(Refusal(reason, advice))
         elif not any(verdicts.values()):
-            untested.add(name)
+            message = f"the model took no other size of '{name}', so the trace is unchecked there"
+            notes.append(Note("capture", message))
     if refusals:
         raise refused(*refusals)
-    return notes, untested
+    return notes

@@ -10,10 +10,10 @@
 #include <utility>
 #include <vector>
 
+#include "binding/calls.h"
 #include "binding/model.h"
 #include "driver/compile.h"
 #include "lower/rule.h"
-#include "support/interrupt.h"
 #include "target/target.h"
 #include "torchscript/front_end.h"
 #include "version.h"
@@ -22,44 +22,6 @@
 namespace opcast {
 namespace nb = nanobind;
 namespace {
-
-// Lets other threads run, and Ctrl-C stop the work.
-template <typename Work>
-auto without_gil(const Work& work) {
-  const nb::gil_scoped_release release;
-  const InterruptScope scope([] {
-    const nb::gil_scoped_acquire gil;
-    return PyErr_Occurred() != nullptr || PyErr_CheckSignals() != 0;
-  });
-  return work();
-}
-
-template <typename T>
-void read_field(nb::handle record, const char* name, T& field) {
-  if (!nb::try_cast(nb::object(record.attr(name)), field)) {
-    throw UsageError(cat("`", name, "` cannot be ", nb::repr(record.attr(name)).c_str()));
-  }
-}
-
-CompileOptions compile_options(nb::handle record) {
-  CompileOptions options;
-  Strings specs;
-  read_field(record, "opset_version", options.opset);
-  read_field(record, "target", options.target);
-  read_field(record, "inputs", specs);
-  read_field(record, "method", options.lowering.method);
-  read_field(record, "state_io", options.lowering.state_io);
-  read_field(record, "input_names", options.input_names);
-  read_field(record, "output_names", options.output_names);
-  read_field(record, "int32", options.int32);
-  read_field(record, "strict", options.strict);
-  read_field(record, "fallthrough", options.fallthrough);
-  read_field(record, "optimize", options.optimise);
-  read_field(record, "fold_weights", options.fold_weights);
-  read_field(record, "custom_nodes", options.custom_nodes);
-  options.lowering.inputs = parse_input_specs(specs);
-  return options;
-}
 
 WriteOptions write_options(const Compiled& compiled, nb::handle record) {
   WriteOptions options;
@@ -81,14 +43,7 @@ WriteOptions write_options(const Compiled& compiled, nb::handle record) {
 
 Compiled compile_model(const PythonModel& model, nb::handle record, const nb::list& capture_notes) {
   const CompileOptions options = compile_options(record);
-  std::vector<Note> notes;
-  for (const nb::handle note : capture_notes) notes.push_back(note_from_python(note));
-  const FrontEnd front_end = [&](Lowering& lowering) {
-    for (const Note& note : notes) {
-      lowering.builder().diagnostics().note(note.kind, note.message, note.origin);
-    }
-    model.front_end(lowering);
-  };
+  const FrontEnd front_end = with_notes(model, capture_notes);
   return without_gil([&] { return compile(front_end, options); });
 }
 
@@ -158,7 +113,7 @@ void bind_compiled(nb::module_& module) {
       .def("save",
            [](const Compiled& self, const nb::bytes& path, nb::handle record) {
              const WriteOptions options = write_options(self, record);
-             const std::string file(path.c_str(), path.size());
+             const std::string file = to_std_string(path);
              without_gil([&] { return write_model(*self.graph, options, file); });
            })
       .def("serialize", [](const Compiled& self, nb::handle record) {
@@ -180,9 +135,10 @@ NB_MODULE(_native, module) {
   const nanobind::class_<PythonModel> model_class(module, "Model");
   bind_compiled(module);
   bind_fx_program(module);
+  bind_partition(module);
   module.def("compile", &compile_model);
   module.def("open_model", [](const nanobind::bytes& path, const std::string& name) {
-    const std::string file(path.c_str(), path.size());
+    const std::string file = to_std_string(path);
     return PythonModel{without_gil([&] { return open_model(file, name); })};
   });
   module.def("script_model", [](const nanobind::bytes& archive, const nanobind::dict& tensors) {

@@ -153,9 +153,9 @@ def test_optimising_can_be_turned_off(net, image, option):
     assert "BatchNormalization" in op_types(opcast.export(net, image, **{option: False}))
 
 
-@pytest.mark.filterwarnings("ignore::opcast.ExportWarning")
 def test_training_keeps_batch_norm_and_dropout(net, image):
-    program = opcast.export(net, image, training=torch.onnx.TrainingMode.TRAINING, opset_version=17)
+    with pytest.warns(opcast.ExportWarning, match="running statistics"):
+        program = opcast.export(net, image, training=torch.onnx.TrainingMode.TRAINING)
     assert {"BatchNormalization", "Dropout"} <= set(op_types(program))
     assert not net.training
     normalised = nn.functional.batch_norm(net[0](image), None, None, training=True).relu()
