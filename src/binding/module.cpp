@@ -65,6 +65,15 @@ nb::list described_specs(const Strings& texts) {
   return specs;
 }
 
+PythonModel script_model(const nb::bytes& archive, const nb::dict& weights) {
+  WeightBorrower borrower;
+  LiveWeights live;
+  for (const auto [path, tensor] : weights) {
+    live.emplace(nb::cast<std::string>(path), borrower.borrow(tensor));
+  }
+  return {torchscript_front_end(Archive(own_bytes(to_std_string(archive))), live)};
+}
+
 // (name, dtype, shape). A size is an int, an expression, or None if only a run can tell.
 nb::tuple describe(const std::string& name, const Type& type) {
   nb::list shape;
@@ -151,6 +160,7 @@ NB_MODULE(_native, module) {
     return PythonModel{torchscript_front_end(code, std::move(weights))};
   });
   module.def("parse_input_specs", &described_specs);
+  module.def("script_model", &script_model);
   module.def("has_rule", [](const std::string& op) {
     const Schema* schema = find_schema(op);
     return schema != nullptr && lowering_rules().has(*schema);
