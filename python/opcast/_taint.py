@@ -84,7 +84,7 @@ class DataWatcher(TorchFunctionMode):
                 taint |= self._known[key][1]
             elif torch._C._get_value_trace(tensor).node().kind() not in (  # type: ignore[attr-defined]
                 "prim::Constant",
-                "prim::GetAttr",
+                "prim::TracedAttr",
             ):
                 taint |= _Taint.VALUES | _Taint.SHAPE  # a scripted function made it, unseen
         return taint

@@ -179,7 +179,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--input", action="append", default=[], metavar="SPEC")
     parser.add_argument("--data", metavar="INPUTS.npz")
     parser.add_argument("--method", default="forward")
-    parser.add_argument("--model-name", default="")
+    parser.add_argument("--model", dest="model_name", default="", metavar="NAME")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args(argv)
     try:
