@@ -31,7 +31,9 @@ void read_field(nanobind::handle record, const char* name, T& field) {
   }
 }
 
-inline std::string to_std_string(const nanobind::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+inline std::string to_std_string(const nanobind::bytes& bytes) {
+  return {bytes.c_str(), bytes.size()};
+}
 
 CompileOptions compile_options(nanobind::handle record);
 // The model, with what Python noted while capturing it.

@@ -150,15 +150,6 @@ NB_MODULE(_native, module) {
     const std::string file = to_std_string(path);
     return PythonModel{without_gil([&] { return open_model(file, name); })};
   });
-  module.def("script_model", [](const nanobind::bytes& archive, const nanobind::dict& tensors) {
-    WeightBorrower borrower;
-    LiveWeights weights;
-    for (const auto& [path, tensor] : tensors) {
-      weights[nanobind::cast<std::string>(path)] = borrower.borrow(tensor);
-    }
-    const Archive code(own_bytes(std::string(archive.c_str(), archive.size())));
-    return PythonModel{torchscript_front_end(code, std::move(weights))};
-  });
   module.def("parse_input_specs", &described_specs);
   module.def("script_model", &script_model);
   module.def("has_rule", [](const std::string& op) {

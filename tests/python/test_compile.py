@@ -289,7 +289,9 @@ def test_forcing_random_ops_into_torch_never_changes_the_outputs():
     choose = random.Random(0)
     for model, inputs, shapes in programs():
         program = opcast.export(model, inputs[0], dynamic_shapes=shapes).exported_program
-        flat = Function(lambda *args, model=model: tuple(torch.utils._pytree.tree_leaves(model(*args))))
+        flat = Function(
+            lambda *args, model=model: tuple(torch.utils._pytree.tree_leaves(model(*args)))
+        )
         targets = [node.target for node in program.graph.nodes]
         ops = sorted({op.name() for op in targets if isinstance(op, torch._ops.OpOverload)})
         for share in (0.2, 0.5, 0.8, 1.0):
