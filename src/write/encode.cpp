@@ -150,6 +150,7 @@ class Encoder {
       }
       name_of(value) = value_names_.make(*original + ".T");
       add_glue(fields, "Transpose", {*original}, name_of(value), {{"perm", Ints{1, 0}}});
+      declare(fields.value_infos, proto::graph::kValueInfo, name_of(value), value.type());
     }
   }
 
