@@ -7,6 +7,7 @@
 #include "legalise/legalise.h"
 #include "legalise/narrow.h"
 #include "optimise/optimise.h"
+#include "optimise/pack_heads.h"
 #include "target/target.h"
 
 namespace opcast {
@@ -174,6 +175,10 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
   }
   diagnostics.throw_if_refused();
 
+  // Other targets take attention with four axes only, or have not been tried with three.
+  if (options.optimise && (target->name == "onnxruntime" || target->name == "onnx")) {
+    pack_attention_heads(*graph, diagnostics);
+  }
   spell_for_opset(*graph, *target, opset);
   passed("spell", *graph, options);
   verify_legal(*graph, *target, opset);

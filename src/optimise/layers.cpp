@@ -30,6 +30,28 @@ Value before_head_repetition(Value x) {
   return squeeze(source, {2});
 }
 
+// Takes a positive factor off `x`, which some spellings of attention need to take the root of.
+double take_factor(Value& x) {
+  const Node* node = x->producer;
+  if (!node || (node->op != Op::Mul && node->op != Op::Div)) return 1;
+  const std::optional<WithConstant> operands = split_off_constant(*node);
+  if (!operands || operands->variable.shape() != x.shape() ||
+      (node->op == Op::Div && operands->variable != node->input(0))) {
+    return 1;
+  }
+  const double number = constant_number(operands->constant).value_or(0);
+  if (!(number > 1e-6 && number < 1e6)) return 1;
+  x = operands->variable;
+  return node->op == Op::Mul ? number : 1 / number;
+}
+
+// Attention gives zeros for a row that is masked out, where Softmax gives NaN. This hides no row.
+bool is_moderate_bias(Value bias) {
+  const auto is_moderate = [](double number) { return std::abs(number) < 1e30; };
+  return bias.constant()->numel() <= 1 << 18 &&
+         std::ranges::all_of(bias.constant()->floats(), is_moderate);
+}
+
 }  // namespace
 
 Value form_gemm(const Node& node) {
@@ -101,18 +123,47 @@ Value simplify_attention(const Node& node) {
     inputs[1] = keys;
     inputs[2] = values;
   }
-  // Some spellings take the scale's square root, so it stays positive.
-  if (const Node* product = inputs[0].produced_by(Op::Mul);
-      product && inputs[0].dtype() == DType::F32 && attributes.has("scale")) {
-    const std::optional<WithConstant> operands = split_off_constant(*product);
-    const double factor = operands ? constant_number(operands->constant).value_or(0) : 0;
-    if (factor > 1e-6 && factor < 1e6 && operands->variable.shape() == inputs[0].shape()) {
-      inputs[0] = operands->variable;
-      attributes.set("scale", attributes.float_or("scale", 1) * factor);
-    }
+  if (inputs[0].dtype() == DType::F32 && attributes.has("scale")) {
+    attributes.set("scale", attributes.float_or("scale", 1) * take_factor(inputs[0]));
+  }
+  if (const Node* mask = node.input(3) ? node.input(3).produced_by(Op::Expand) : nullptr) {
+    inputs[3] = mask->input(0);
   }
   if (inputs == node.inputs) return {};
   return emit(Op::Attention, inputs, attributes, node.output().type());
+}
+
+// softmax(query @ keys * scale + bias) @ values
+Value recognise_attention(const Node& node) {
+  const Node* softmax = sole_use_of(node.input(0), Op::Softmax);
+  const Value y = node.output();
+  if (!softmax || y.dtype() != DType::F32 || node.input(0).rank() != 4 ||
+      wrap_axis(softmax->attributes.int_or("axis", -1), 4) != 3) {
+    return {};
+  }
+  Value scores = softmax->input(0);
+  Value bias;
+  if (const Node* sum = sole_use_of(scores, Op::Add)) {
+    const std::optional<WithConstant> terms = split_off_constant(*sum);
+    if (!terms || terms->variable.shape() != scores.shape()) return {};
+    scores = terms->variable;
+    bias = terms->constant;
+  }
+  if (scores->uses > 1) return {};
+  const double scale = take_factor(scores);
+  const Node* product = sole_use_of(scores, Op::MatMul);
+  if (!product || (bias && !is_moderate_bias(bias))) return {};
+  const Values operands = {product->input(0), product->input(1), node.input(1)};
+  const auto fits = [&](Value x) {
+    return x.rank() == 4 && x.dim(0) == y.dim(0) && x.dim(1) == y.dim(1) && x.numel() != 0 &&
+           x.dim(1).is_static();
+  };
+  if (!std::ranges::all_of(operands, fits) || !operands[1].produced_by(Op::Transpose) ||
+      operands[0].dim(3) != operands[1].dim(2) || operands[1].dim(3) != operands[2].dim(2)) {
+    return {};
+  }
+  return emit(Op::Attention, {operands[0], swap_axes(operands[1], 2, 3), operands[2], bias},
+              {{"scale", scale}}, y.type());
 }
 
 }  // namespace opcast

@@ -70,6 +70,24 @@ bool is_about(Value value, double number) {
   return actual && std::abs(*actual - number) <= 2e-7 * std::abs(number);
 }
 
+Value before_reshapes(Value value) {
+  for (int step = 0; step < kLookBack && value->producer; ++step) {
+    if (!is_reshape(value->producer->op)) break;
+    value = value->producer->input(0);
+  }
+  return value;
+}
+
+bool counts_from_zero(Value value) {
+  value = before_reshapes(value);
+  if (const Node* range = value.produced_by(Op::Range)) {
+    return value.dtype() == DType::I64 && constant_number(range->input(0)) == 0 &&
+           constant_number(range->input(2)) == 1;
+  }
+  const std::optional<Ints> numbers = constant_ints(value);
+  return numbers && *numbers == axis_range(0, std::ssize(*numbers));
+}
+
 std::optional<WithConstant> split_off_constant(const Node& node) {
   if (node.inputs.size() != 2) return std::nullopt;
   const Value a = node.input(0);

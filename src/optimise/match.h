@@ -26,6 +26,10 @@ std::optional<Ints> constant_ints(Value value);
 // A one-element constant that lies within float32's rounding of `number`.
 bool is_about(Value value, double number);
 
+Value before_reshapes(Value value);
+// Whether the elements are 0, 1, 2, ... in row-major order.
+bool counts_from_zero(Value value);
+
 // A binary node's operands, if just one is constant.
 struct WithConstant {
   Value variable;

@@ -21,6 +21,7 @@ Value rewrite_layout(const Node& node, const Survey& survey) {
 }
 
 Value recognise_fused_op(const Node& node) {
+  if (node.op == Op::MatMul) return recognise_attention(node);
   if (node.op == Op::Add) return recognise_rotary_embedding(node);
   if (node.op != Op::Mul && node.op != Op::Div) return {};
   if (const Value norm = recognise_norm(node)) return norm;
@@ -35,6 +36,9 @@ Value rewrite_by_op(const Node& node, const Survey& survey) {
       return simplify_concat(node);
     case Op::Gather:
       return simplify_gather(node);
+    case Op::GatherND: return simplify_gather_nd(node);
+    case Op::GreaterOrEqual:
+    case Op::Less: return compare_positions(node);
     case Op::Expand:
       return postpone_expand(node);
     case Op::Cast:

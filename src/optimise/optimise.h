@@ -7,7 +7,7 @@
 namespace opcast {
 
 struct OptimiseOptions {
-  // Whether norms, GELU and rotary embeddings that a model spells out become single nodes.
+  // Whether spelled-out norms, GELU, attention and rotary embeddings become single nodes.
   bool recognise_fused_ops = true;
 };
 

@@ -76,17 +76,43 @@ Value part_of_split(const Part& part, const Ints& lengths) {
   return {};
 }
 
-// Whether the value is 0, 1, 2, ... in row-major order.
-bool counts_from_zero(Value indices) {
-  for (int step = 0; step < kLookBack; ++step) {
-    if (!indices->producer || !is_reshape(indices->producer->op)) break;
-    indices = indices->producer->input(0);
+// One column of GatherND's indices, if it counts 0, 1, 2, ... along one axis.
+struct Counter {
+  Value numbers;
+  int64_t axis = 0;
+};
+
+std::optional<Counter> as_counter(Value column) {
+  if (column.dim(-1) != 1) return std::nullopt;
+  const int64_t rank = column.rank() - 1;
+  Dims shape(column.shape().begin(), column.shape().end() - 1);
+  const Value plain = before_reshapes(column);
+  if (const Node* expanded = plain.produced_by(Op::Expand); expanded && plain.shape() == shape) {
+    column = expanded->input(0);
+    shape = column.shape();
   }
-  if (const Node* range = indices.produced_by(Op::Range)) {
-    return constant_number(range->input(0)) == 0 && constant_number(range->input(2)) == 1;
+  const Value numbers = before_reshapes(column);
+  if (numbers.rank() != 1 || !counts_from_zero(numbers)) return std::nullopt;
+  const auto along = std::ranges::find(shape, numbers.dim(0));
+  if (along == shape.end()) return std::nullopt;
+  return Counter{numbers, rank - (shape.end() - along)};
+}
+
+// Whether constant indices list every position of the leading axes of `x`, in order.
+bool lists_every_position(const Tensor& indices, Value x) {
+  const int64_t depth = indices.shape().back();
+  const Dims leading(x.shape().begin(), x.shape().begin() + depth);
+  if (indices.numel() > 1 << 16 || product(leading) * depth != indices.numel()) return false;
+  if (!is_static(leading)) return false;
+  const Ints numbers = indices.ints();
+  auto number = numbers.rbegin();
+  for (int64_t position = indices.numel() / depth; position-- > 0;) {
+    int64_t rest = position;
+    for (auto size = leading.rbegin(); size != leading.rend(); rest /= size++->value()) {
+      if (*number++ != rest % size->value()) return false;
+    }
   }
-  const std::optional<Ints> values = constant_ints(indices);
-  return values && *values == axis_range(0, std::ssize(*values));
+  return true;
 }
 
 }  // namespace
@@ -131,6 +157,29 @@ Value simplify_gather(const Node& node) {
   const Value x = node.input(0);
   const Value indices = node.input(1);
   if (indices.numel() != x.dim(axis_of(node)) || !counts_from_zero(indices)) return {};
+  return reshape_simply(x, node.output().shape());
+}
+
+// x[arange(m)[:, None], arange(n)], as transformers builds its masks, is one Gather for each axis.
+Value simplify_gather_nd(const Node& node) {
+  Value x = node.input(0);
+  const Value indices = node.input(1);
+  if (node.attributes.int_or("batch_dims", 0) != 0 || indices.dim(-1) == 0) return {};
+  if (indices.constant() && lists_every_position(*indices.constant(), x)) {
+    return reshape_simply(x, node.output().shape());
+  }
+  const Node* columns = indices.produced_by(Op::Concat);
+  if (!columns || axis_of(*columns) != indices.rank() - 1) return {};
+  Dim count = 1;
+  int64_t last_axis = -1;
+  for (size_t i = 0; i < columns->inputs.size(); ++i) {
+    const std::optional<Counter> counter = as_counter(columns->input(i));
+    if (!counter || counter->axis <= last_axis) return {};
+    last_axis = counter->axis;
+    count = count * counter->numbers.dim(0);
+    x = gather(x, counter->numbers, static_cast<int64_t>(i));
+  }
+  if (count * indices.dim(-1) != indices.numel()) return {};
   return reshape_simply(x, node.output().shape());
 }
 

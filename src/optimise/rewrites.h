@@ -16,10 +16,12 @@ Value hoist_layout_above_select(const Node& node, const Survey& survey);
 Value simplify_slice(const Node& node, const Survey& survey);
 Value simplify_concat(const Node& node);
 Value simplify_gather(const Node& node);
+Value simplify_gather_nd(const Node& node);
 
 // elementwise.cpp
 Value simplify_cast(const Node& node);
 Value simplify_logic(const Node& node);
+Value compare_positions(const Node& node);
 Value postpone_expand(const Node& node);
 
 // weights.cpp: constant factors and offsets go into the weights before them.
@@ -31,6 +33,7 @@ Value form_gemm(const Node& node);
 Value unflatten_gemm(const Node& node);
 Value fold_padding_into_conv(const Node& node);
 Value simplify_attention(const Node& node);
+Value recognise_attention(const Node& node);
 
 // fused_ops.cpp: formulas that have an op of their own.
 Value recognise_norm(const Node& node);
