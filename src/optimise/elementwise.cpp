@@ -62,7 +62,8 @@ Value simplify_logic(const Node& node) {
 Value compare_positions(const Node& node) {
   if (constant_number(node.input(1)).value_or(1) > 0 || !counts_from_zero(node.input(0))) return {};
   const Value y = node.output();
-  return repeat_to(y.builder().integer(node.op == Op::GreaterOrEqual ? 1 : 0, DType::Bool), y.shape());
+  return repeat_to(y.builder().integer(node.op == Op::GreaterOrEqual ? 1 : 0, DType::Bool),
+                   y.shape());
 }
 
 // Computing before repeating is less work, and often the op's own broadcasting is all it takes.

@@ -26,16 +26,28 @@ bool transposes(const Chain& chain) {
   return std::ranges::any_of(chain, [](const Node* node) { return node->op == Op::Transpose; });
 }
 
+std::optional<Shuffle> shuffle_of(const Chain& chain) {
+  Shuffle shuffle(chain.back()->input(0).shape());
+  for (const Node* node : Chain(chain.rbegin(), chain.rend())) {
+    if (node->op != Op::Transpose) continue;
+    if (!shuffle.transpose(node->input(0).shape(), permutation_of(*node))) return std::nullopt;
+  }
+  return shuffle;
+}
+
 std::optional<Shuffle::Plan> plan_for(const Chain& chain) {
   const Dims& from = chain.back()->input(0).shape();
   const Dims& to = chain.front()->output().shape();
   if (!transposes(chain)) return Shuffle::Plan{from, {}, reshape_cost(from, to)};
-  Shuffle shuffle(from);
-  for (auto node = chain.rbegin(); node != chain.rend(); ++node) {
-    if ((*node)->op != Op::Transpose) continue;
-    if (!shuffle.transpose((*node)->input(0).shape(), permutation_of(**node))) return std::nullopt;
-  }
-  return shuffle.cheapest_plan(from, to);
+  const std::optional<Shuffle> shuffle = shuffle_of(chain);
+  if (!shuffle) return std::nullopt;
+  Shuffle::Plan plan = shuffle->cheapest_plan(from, to);
+  // Targets limit ranks, so the plan may use none above the model's own.
+  const auto is_as_high = [&](const Node* node) {
+    return node->input(0).shape().size() >= plan.shape.size();
+  };
+  if (plan.shape.size() > to.size() && std::ranges::none_of(chain, is_as_high)) return std::nullopt;
+  return plan;
 }
 
 // The operand of an op that treats each row, along the last axis, alone and in the same way.
@@ -161,15 +173,8 @@ Value join_transposes_across_rows(const Node& node) {
     return apply_layout(node, x);
   }
   if (after.empty() && (!changes_rows || keeps_rows(node))) {
-    Chain joined = before;
-    joined.insert(joined.begin(), &node);
-    Shuffle shuffle(value.shape());
-    for (auto step = joined.rbegin(); step != joined.rend(); ++step) {
-      const Dims& shape = *step == &node ? rows.shape() : (*step)->input(0).shape();
-      if ((*step)->op == Op::Transpose && !shuffle.transpose(shape, permutation_of(**step))) {
-        return {};
-      }
-    }
+    std::optional<Shuffle> shuffle = shuffle_of(before);
+    if (!shuffle || !shuffle->transpose(rows.shape(), permutation_of(node))) return {};
     return apply_row_ops(row_ops, apply_layout(node, rows));
   }
   return {};

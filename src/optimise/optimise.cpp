@@ -36,9 +36,11 @@ Value rewrite_by_op(const Node& node, const Survey& survey) {
       return simplify_concat(node);
     case Op::Gather:
       return simplify_gather(node);
-    case Op::GatherND: return simplify_gather_nd(node);
+    case Op::GatherND:
+      return simplify_gather_nd(node);
     case Op::GreaterOrEqual:
-    case Op::Less: return compare_positions(node);
+    case Op::Less:
+      return compare_positions(node);
     case Op::Expand:
       return postpone_expand(node);
     case Op::Cast:

@@ -18,6 +18,13 @@ constexpr size_t kChunkBytes = size_t{1} << 19;
 constexpr size_t kScatteredChunkBytes = size_t{32} << 20;
 constexpr uint64_t kBytesWorthAThread = uint64_t{4} << 20;
 
+// Such as a language model's last layer, of which each row is spread over the whole storage.
+bool is_wide_transpose(const Tensor& tensor) {
+  return tensor.rank() == 2 && tensor.bytes() > kScatteredChunkBytes &&
+         tensor.shape()[0] <= tensor.shape()[1] && tensor.elements().is_scattered() &&
+         !tensor.permuted({1, 0}).elements().is_scattered();
+}
+
 // Each thread takes whole tensors, since a storage's checksum is free only if it is read in order.
 // One thread reads while the other writes.
 class Streamer {
@@ -26,10 +33,16 @@ class Streamer {
       : tensors_(tensors), sink_(sink) {}
 
   void work(const std::function<void()>& after_chunk) {
-    std::vector<std::byte> buffer;
+    Worker worker{after_chunk};
     try {
       for (size_t i = next_++; i < tensors_.size() && !stopped_; i = next_++) {
-        copy(tensors_[i], buffer, after_chunk);
+        const PlacedTensor& placed = tensors_[i];
+        if (is_wide_transpose(placed.tensor)) {
+          copy_in_bands(placed, worker);
+        } else {
+          copy_in_order(placed, worker);
+        }
+        if (!stopped_) placed.tensor.elements().verify();
       }
     } catch (...) {
       stop();
@@ -41,29 +54,53 @@ class Streamer {
   uint64_t done() const { return done_; }
 
  private:
-  void copy(const PlacedTensor& placed, std::vector<std::byte>& buffer,
-            const std::function<void()>& after_chunk) {
-    const Tensor& tensor = placed.tensor;
-    const Elements& elements = tensor.elements();
-    const size_t item = byte_size(tensor.dtype());
-    const size_t chunk = elements.is_scattered() ? kScatteredChunkBytes : kChunkBytes;
-    for (uint64_t start = 0; start < tensor.bytes(); start += chunk) {
-      if (stopped_) return;
-      const size_t length = std::min<uint64_t>(chunk, tensor.bytes() - start);
-      const std::byte* bytes = elements.memory();
-      if (bytes != nullptr) {
-        bytes += start;
-      } else {
-        if (buffer.size() < length) buffer = std::vector<std::byte>(length);
-        tensor.read(static_cast<int64_t>(start / item), static_cast<int64_t>(length / item),
-                    buffer.data());
-        bytes = buffer.data();
+  // Belongs to one thread.
+  struct Worker {
+    const std::function<void()>& after_chunk;
+    std::vector<std::byte> buffer;
+
+    std::string_view fetch(const Tensor& tensor, uint64_t start, size_t length) {
+      const size_t item = byte_size(tensor.dtype());
+      if (const std::byte* memory = tensor.elements().memory()) {
+        return {reinterpret_cast<const char*>(memory + start), length};
       }
-      sink_(placed.offset + start, {reinterpret_cast<const char*>(bytes), length});
-      done_ += length;
-      after_chunk();
+      if (buffer.size() < length) buffer = std::vector<std::byte>(length);
+      tensor.read(static_cast<int64_t>(start / item), static_cast<int64_t>(length / item),
+                  buffer.data());
+      return {reinterpret_cast<const char*>(buffer.data()), length};
     }
-    elements.verify();
+  };
+
+  void copy_in_order(const PlacedTensor& placed, Worker& worker) {
+    const Tensor& tensor = placed.tensor;
+    const size_t chunk = tensor.elements().is_scattered() ? kScatteredChunkBytes : kChunkBytes;
+    for (uint64_t start = 0; start < tensor.bytes() && !stopped_; start += chunk) {
+      const size_t length = std::min<uint64_t>(chunk, tensor.bytes() - start);
+      sink_(placed.offset + start, worker.fetch(tensor, start, length));
+      done_ += length;
+      worker.after_chunk();
+    }
+  }
+
+  // A band of columns is one stretch of the storage, and a few long pieces of the file.
+  void copy_in_bands(const PlacedTensor& placed, Worker& worker) {
+    const Tensor& tensor = placed.tensor;
+    const size_t item = byte_size(tensor.dtype());
+    const auto rows = static_cast<size_t>(tensor.shape()[0]);
+    const auto columns = static_cast<size_t>(tensor.shape()[1]);
+    const size_t widest = std::max<size_t>(kScatteredChunkBytes / item / rows, 1);
+    for (size_t first = 0; first < columns && !stopped_; first += widest) {
+      const size_t width = std::min(widest, columns - first);
+      const Tensor band =
+          tensor.sliced(1, static_cast<int64_t>(first), static_cast<int64_t>(width));
+      const std::string_view bytes = worker.fetch(band, 0, band.bytes());
+      for (size_t row = 0; row < rows; ++row) {
+        sink_(placed.offset + (row * columns + first) * item,
+              bytes.substr(row * width * item, width * item));
+      }
+      done_ += bytes.size();
+      worker.after_chunk();
+    }
   }
 
   const std::vector<PlacedTensor>& tensors_;

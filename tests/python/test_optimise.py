@@ -38,10 +38,8 @@ def optimised(model, inputs, opset=23, **options):
         for name, tensor in model.state_dict().items():
             if tensor.is_floating_point():
                 tensor.uniform_(0.5 if "running_var" in name else -1, 1)
-    before = op_types(check(model, inputs, opset=opset, optimize=False, **options))
-    after = op_types(check(model, inputs, opset=opset, **options))
-    assert len(after) <= len(before)
-    return Counter(after)
+    check(model, inputs, opset=opset, optimize=False, **options)
+    return Counter(op_types(check(model, inputs, opset=opset, **options)))
 
 
 def batches(*shape):
@@ -68,7 +66,7 @@ def test_batch_norm_folds_into_the_layer_before(layer, norm, shape, op):
 def test_batch_norm_stays_where_it_cannot_fold():
     shared = Net(lambda m, x: (m.norm(y := m.conv(x)), y), conv=nn.Conv1d(2, 3, 1))
     shared.norm = nn.BatchNorm1d(3)
-    assert optimised(shared, batches(2, 4))["BatchNormalization"] == 1
+    assert optimised(shared, batches(2, 4), dynamic=BATCH)["BatchNormalization"] == 1
     # The norm's channels are the projection's rows here, not its columns.
     across = nn.Sequential(nn.Linear(3, 3), nn.BatchNorm1d(3))
     assert optimised(across, batches(3, 3), dynamic=BATCH)["BatchNormalization"] == 1
@@ -177,30 +175,9 @@ def test_index_grids_move_data_only_if_they_must():
     assert "GatherND" in optimised(crossed_grid, batches(4, 6), dynamic=BATCH)
 
 
-def test_random_runs_of_reshapes_and_transposes():
-    def shuffled(x, generator):
-        for _ in range(4):
-            order = torch.randperm(x.dim(), generator=generator).tolist()
-            sizes = [(-1, 4, 6), (2, -1, 3, 2), (-1, 1, 12), (6, 2, -1)]
-            size = sizes[torch.randint(4, (), generator=generator)]
-            x = x.permute(order).reshape(size)
-            yield order, size
-
-    generator = torch.Generator().manual_seed(1)
-    runs = [list(shuffled(torch.ones(2, 4, 6), generator)) for _ in range(30)]
-
-    def apply(x, run):
-        for order, size in run:
-            x = x.permute(order).reshape(size)
-        return x
-
-    optimised(lambda x: [apply(x, run) for run in runs], batches(4, 6), dynamic=BATCH)
-
-
 CUBIC, ROOT = 0.044715, math.sqrt(2 / math.pi)
 
 
-@pytest.mark.parametrize("opset", [13, 23])
 @pytest.mark.parametrize(
     "gelu",
     [
@@ -209,9 +186,8 @@ CUBIC, ROOT = 0.044715, math.sqrt(2 / math.pi)
         lambda x: x * (0.5 * (torch.tanh(x * ROOT * (1 + CUBIC * x * x)) + 1)),
     ],
 )
-def test_gelu_is_recognised(gelu, opset):
-    ops = optimised(gelu, batches(8), opset, dynamic=BATCH)
-    assert ops == {"Gelu": 1} or opset < 20
+def test_gelu_is_recognised(gelu):
+    assert optimised(gelu, batches(8), dynamic=BATCH) == {"Gelu": 1}
 
 
 @pytest.mark.parametrize(

@@ -12,6 +12,7 @@
 #include "build/ops.h"
 #include "tensor/counting_storage.h"
 #include "write/pending_file.h"
+#include "write/stream.h"
 
 namespace opcast {
 namespace {
@@ -75,6 +76,22 @@ TEST_F(Writing, TiedTransposedAndEqualWeightsAreStoredOnce) {
   EXPECT_EQ(write_model(graph, {}, path).weight_bytes, table.bytes());
   add_output(b.constant(Tensor::concatenated({twin.sliced(0, 0, 255), twin.sliced(0, 0, 1)}, 0)));
   EXPECT_EQ(write_model(graph, {}, path).weight_bytes, 2 * table.bytes());
+}
+
+TEST_F(Writing, AWideTransposeIsReadOnceAndInOrder) {
+  constexpr int64_t kRows = 36'000;
+  constexpr int64_t kColumns = 256;
+  const auto storage = std::make_shared<CountingStorage>(kRows * kColumns);
+  std::vector<int32_t> file(kRows * kColumns);
+  const auto sink = [&](uint64_t offset, std::string_view bytes) {
+    bytes.copy(reinterpret_cast<char*>(file.data()) + offset, bytes.size());
+  };
+  stream_tensors({{0, counting_tensor({kRows, kColumns}, storage).permuted({1, 0})}}, sink, {});
+  EXPECT_TRUE(storage->in_order);
+  EXPECT_EQ(storage->bytes_read, storage->size());
+  for (size_t i = 0; i < file.size(); i += 101) {
+    ASSERT_EQ(static_cast<size_t>(file[i]), i % kRows * kColumns + i / kRows);
+  }
 }
 
 TEST_F(Writing, AFailureLeavesTheEarlierPairAndNothingElse) {
