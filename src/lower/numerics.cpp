@@ -1,6 +1,5 @@
 #include "lower/numerics.h"
 
-#include <string>
 #include <utility>
 
 namespace opcast {
@@ -18,22 +17,6 @@ Rule float_formula2(std::function<Value(Value, Value)> formula) {
     const Value a = widened(to_tensor(c.builder(), c.at(0), result));
     const Value b = widened(to_tensor(c.builder(), c.at(1), result));
     return cast(formula(a, b), result);
-  };
-}
-
-Rule alias_of(std::string_view op) {
-  return [op = std::string(op)](const Call& c) {
-    Args positional;
-    NamedArgs named;
-    for (size_t i = 0; i < c.arguments().size(); ++i) {
-      const Parameter& parameter = c.schema().parameters[i];
-      if (parameter.is_keyword_only) {
-        named.emplace_back(parameter.name, c.at(i));
-      } else {
-        positional.push_back(c.at(i));
-      }
-    }
-    return c.aten(op, positional, named);
   };
 }
 

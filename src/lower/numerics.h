@@ -17,8 +17,7 @@ inline constexpr double kPi = std::numbers::pi;
 Rule float_formula(std::function<Value(Value)> formula);
 // The same on the call's first two arguments, in their common type.
 Rule float_formula2(std::function<Value(Value, Value)> formula);
-// Another name for `op`, which takes the same arguments in the same order.
-Rule alias_of(std::string_view op);
+
 
 // `x` in the float type that PyTorch computes it in.
 Value widened(Value x);

@@ -88,7 +88,8 @@ Arg sum_to_size(const Call& c) {
     const bool collapses = shape[static_cast<size_t>(axis - leading)] == 1 && x.dim(axis) != 1;
     if (collapses) axes.push_back(axis);
   }
-  const Value sum = sum_over(terms(x, total_type(c)), axes, true);
+  if (axes.empty()) return x;
+ const Value sum = sum_over(terms(x, total_type(c)), axes, true);
   return reshape(cast(sum, total_type(c)), shape);
 }
 

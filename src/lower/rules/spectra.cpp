@@ -59,6 +59,11 @@ Arg pseudo_inverse(const Call& c) {
   return matrix_product(svd.right * unsqueeze(scales, {-2}), transposed(svd.left));
 }
 
+// V diag(scales) V^T
+Value scaled_along(Value vectors, Value scales) {
+  return matrix_product(vectors * unsqueeze(scales, {-2}), transposed(vectors));
+}
+
 Arg condition_number(const Call& c) {
   const Value a = c.self();
   const Arg order = c["p"].value_or(2);
@@ -88,6 +93,14 @@ void add_spectra_rules(LoweringRules& rules) {
     return sum_over(cast(counted, DType::I64), {counted.rank() - 1});
   });
   rules.add("linalg_cond", condition_number);
+ rules.add("linalg_matrix_sqrth", [](const Call& c) {
+   const SingularTriplets svd = singular_triplets(symmetric_from(c.self(), false));
+   return scaled_along(svd.right, sqrt(svd.values));
+ });
+ rules.add("linalg_polar", [](const Call& c) {
+   const SingularTriplets svd = singular_triplets(c.self());
+   return Args{matrix_product(svd.left, transposed(svd.right)), scaled_along(svd.right, svd.values)};
+ });
 }
 
 }  // namespace opcast
