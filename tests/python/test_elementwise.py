@@ -2,6 +2,8 @@
 
 import math
 
+import mpmath
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -114,21 +116,31 @@ def test_special_functions(dtype):
     functions |= {
         "erfcx": lambda x: special.erfcx(x.clamp(min=-5)),
         "tail of ndtri": lambda x: special.ndtri(torch.exp(-2 * x.abs())),
-        "trigamma": lambda x: special.polygamma(1, x + 0.125),
         "polygamma": lambda x: special.polygamma(3, x),
         "zeta": lambda x: special.zeta(x, x.abs() / 3 + 0.1),
-        "gammainc": lambda x: special.gammainc(x.abs().flip(0), x.abs()),
-        "gammaincc": lambda x: special.gammaincc(x.abs() + 0.5, x.abs()),
     }
     x = torch.tensor(FINITE, dtype=dtype)
     assert mismatches(functions, (x,), None, *PRECISION[dtype]) == {}
 
 
-def test_oscillating_functions():
-    functions = named(special, "bessel_j0 bessel_j1 bessel_y0 bessel_y1 airy_ai")
-    x = torch.linspace(-12, 30, 169, dtype=torch.float64)
-    # PyTorch's own Bessel functions are off by up to 1e-6 between 5 and 8.
-    assert mismatches(functions, (x,), rtol=1e-6, atol=1e-6) == {}
+def test_special_functions_where_pytorch_is_the_less_precise():
+    def regularised(a, low, high):
+        return mpmath.gammainc(a, low, high, regularized=True)
+
+    pairs = [
+        (special.bessel_j0, lambda x: mpmath.besselj(0, x)),
+        (special.bessel_j1, lambda x: mpmath.besselj(1, x)),
+        (special.bessel_y0, lambda x: mpmath.bessely(0, x)),
+        (special.bessel_y1, lambda x: mpmath.bessely(1, x)),
+        (lambda x: special.airy_ai(x - 15), lambda x: mpmath.airyai(x - 15)),
+        (lambda x: special.polygamma(1, x - 3), lambda x: mpmath.psi(1, x - 3)),
+        (lambda x: special.gammainc(x / 2 + 6, x), lambda x: regularised(x / 2 + 6, 0, x)),
+        (lambda x: special.gammaincc(x, 31 - x), lambda x: regularised(x, 31 - x, mpmath.inf)),
+    ]
+    x = torch.arange(0.125, 30, 0.75, dtype=torch.float64)
+    program = export(lambda x: [function(x) for function, _ in pairs], (x,))
+    for got, (_, exact) in zip(run(session(program.model_proto), (x,)), pairs, strict=True):
+        np.testing.assert_allclose(got, [float(exact(point)) for point in x.tolist()], rtol=1e-10)
 
 
 def test_polynomials_have_a_degree_for_each_element():

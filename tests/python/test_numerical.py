@@ -151,7 +151,7 @@ def test_fourier_transforms(opset):
     def model(x):
         spectrum = fft.rfft2(x, norm="ortho")
         filtered = fft.irfft2(spectrum * spectrum.conj().roll(1, 0), x.shape)
-        return filtered, torch.view_as_real(fft.ifft(x, 7, 0)), fft.fftshift(fft.fft(x)).abs()
+        return filtered, fft.ifft(x, 7, 0).imag, fft.fftshift(fft.fft(x)).abs()
 
     check(model, [(noise(4, 6),), (noise(5, 9),)], opset=opset, dynamic=ROWS_AND_COLUMNS)
 

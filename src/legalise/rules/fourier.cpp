@@ -1,4 +1,4 @@
-// The discrete Fourier transform as a matrix product.
+// The discrete Fourier transform where a target has none, or an imprecise one.
 #include <numbers>
 
 #include "legalise/rewrites.h"
@@ -37,10 +37,28 @@ Values as_matrix_product(const Rejected& at) {
   return {move_axis(reshape(spectrum, shape), -2, position)};
 }
 
+// Short matrices are both faster and more precise than a kernel for lengths of every kind.
+Values as_short_matrix_product(const Rejected& at) {
+  constexpr int64_t kShort = 1024;
+  const auto axis = at.input(2) ? constant_number(at.input(2)) : std::nullopt;
+  if (!axis || !known_le(at.input(0).dim(static_cast<int64_t>(*axis)), kShort)) return {};
+  return as_matrix_product(at);
+}
+
+Values in_float64(const Rejected& at) {
+  if (at.type().dtype == DType::F64 || !at.has(Op::DFT, DType::F64)) return {};
+  Values inputs = at.node.inputs;
+  inputs[0] = cast(inputs[0], DType::F64);
+  const Type wide = {DType::F64, at.type().shape};
+  return {cast(emit(Op::DFT, inputs, at.attributes(), wide), at.type().dtype)};
+}
+
 }  // namespace
 
 void add_fourier_rewrites(LegalRewrites& rewrites) {
-  rewrites.add(Op::DFT, Tier::Detour, as_matrix_product);
+  rewrites.add(Op::DFT, Tier::Decompose, as_short_matrix_product);
+ rewrites.add(Op::DFT, Tier::Decompose, in_float64);
+ rewrites.add(Op::DFT, Tier::Detour, as_matrix_product);
 }
 
 }  // namespace opcast
