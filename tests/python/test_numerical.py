@@ -151,7 +151,7 @@ def test_fourier_transforms(opset):
     def model(x):
         spectrum = fft.rfft2(x, norm="ortho")
         filtered = fft.irfft2(spectrum * spectrum.conj().roll(1, 0), x.shape)
-        return filtered, fft.ifft(x, 7, 0).imag, fft.fftshift(fft.fft(x)).abs()
+        return filtered, fft.ifft(x, 7, 0).imag * 2, fft.fftshift(fft.fft(x)).abs()
 
     check(model, [(noise(4, 6),), (noise(5, 9),)], opset=opset, dynamic=ROWS_AND_COLUMNS)
 
@@ -183,7 +183,8 @@ def test_complex_arithmetic():
     check(model, [(noise(3, 4, 2), noise(3, 4))])
 
 
-def test_random_tensors_have_the_right_distributions():
+@pytest.mark.parametrize("opset", [13, 23])
+def test_random_tensors_have_the_right_distributions(opset):
     def model(x):
         weights = torch.tensor([1.0, 0.0, 3.0])
         return (
@@ -201,7 +202,7 @@ def test_random_tensors_have_the_right_distributions():
 
     x = torch.zeros(40_000)
     torch.manual_seed(0)
-    drawn = run(session(export(model, (x,)).model_proto), (x,))
+    drawn = run(session(export(model, (x,), opset=opset).model_proto), (x,))
     for got, wanted in zip(drawn, model(x), strict=True):
         assert (got.dtype, got.shape) == (wanted.numpy().dtype, wanted.shape)
         # The runtime's draws cannot be seeded; 6% of a deviation is over eight standard errors.
