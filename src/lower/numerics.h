@@ -18,7 +18,6 @@ Rule float_formula(std::function<Value(Value)> formula);
 // The same on the call's first two arguments, in their common type.
 Rule float_formula2(std::function<Value(Value, Value)> formula);
 
-
 // `x` in the float type that PyTorch computes it in.
 Value widened(Value x);
 // Bools as int32, so that they can be ordered; anything else as it is.

@@ -151,7 +151,8 @@ Value hurwitz_zeta(Value s, Value q) {
   // The negative terms are, up to their sign, the difference of two sums of positive ones.
   const Value positive = greater(q, 0);
   const Value part = q - floor(q);
-  const Value sums = zeta_of_positive(s, stack({where(positive, q, part), -q - floor(-q), 1.0 - q}, 0));
+  const Value sums =
+      zeta_of_positive(s, stack({where(positive, q, part), -q - floor(-q), 1.0 - q}, 0));
   const Value negative_terms = (select(sums, 0, 1) - select(sums, 0, 2)) * pow(-1.0, s);
   const Value sum = select(sums, 0, 0) + where(positive, 0, negative_terms);
   const Value is_pole = logical_or(equal(s, 1), logical_and(less_equal(q, 0), equal(part, 0)));

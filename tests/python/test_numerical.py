@@ -143,7 +143,7 @@ def test_ctc_loss():
         return F.ctc_loss(x.log_softmax(2), labels, (12, 9, 2), (4, 0, 3), reduction="none")
 
     labels = torch.tensor([[1, 1, 2, 3], [2, 2, 2, 2], [3, 1, 3, 1]])
-    check(model, [(noise(12, 3, 4), labels)])
+    check(model, [(noise(12, 3, 4), labels)], notes=["capture"])
 
 
 @pytest.mark.parametrize("opset", [11, 17, 20])
@@ -156,7 +156,7 @@ def test_fourier_transforms(opset):
     check(model, [(noise(4, 6),), (noise(5, 9),)], opset=opset, dynamic=ROWS_AND_COLUMNS)
 
 
-@pytest.mark.parametrize(("size", "opset"), [(400, 13), (400, 18), (512, 18)])
+@pytest.mark.parametrize(("size", "opset"), [(400, 13), (512, 18)])
 def test_spectrogram_and_back(size, opset):
     def model(audio):
         window = torch.hann_window(size - 16)

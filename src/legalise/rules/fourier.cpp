@@ -57,8 +57,8 @@ Values in_float64(const Rejected& at) {
 
 void add_fourier_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::DFT, Tier::Decompose, as_short_matrix_product);
- rewrites.add(Op::DFT, Tier::Decompose, in_float64);
- rewrites.add(Op::DFT, Tier::Detour, as_matrix_product);
+  rewrites.add(Op::DFT, Tier::Decompose, in_float64);
+  rewrites.add(Op::DFT, Tier::Detour, as_matrix_product);
 }
 
 }  // namespace opcast

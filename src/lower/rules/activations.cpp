@@ -145,12 +145,12 @@ void add_activations_rules(LoweringRules& rules) {
   rules.add({"softmax", "_softmax", "special_softmax"}, softmax(Op::Softmax));
   rules.add({"log_softmax", "_log_softmax", "special_log_softmax"}, softmax(Op::LogSoftmax));
   rules.add("_safe_softmax", safe_softmax);
- rules.add("_softmax_backward_data", [](const Call& c) {
-   const Value shares = widened(c.tensor("output"));
-   const Value weighted = widened(c.tensor("grad_output")) * shares;
-   const Value total = c.call("sum", {weighted, Ints{c["dim"].integer()}, true});
-   return cast(weighted - shares * total, c["input_dtype"].dtype());
- });
+  rules.add("_softmax_backward_data", [](const Call& c) {
+    const Value shares = widened(c.tensor("output"));
+    const Value weighted = widened(c.tensor("grad_output")) * shares;
+    const Value total = c.call("sum", {weighted, Ints{c["dim"].integer()}, true});
+    return cast(weighted - shares * total, c["input_dtype"].dtype());
+  });
 }
 
 }  // namespace opcast

@@ -213,7 +213,7 @@ void add_conversions(LoweringRules& rules) {
   rules.add({"conj", "_conj", "conj_physical", "_conj_physical"},
             [](const Call& c) { return conjugate(c.self()); });
   rules.add({"resolve_conj", "resolve_neg"}, [](const Call& c) { return c.self(); });
- rules.add_complex({"mH", "adjoint"},
+  rules.add_complex({"mH", "adjoint"},
                     [](const Call& c) { return conjugate(c.call("mT", {c.self()})); });
   rules.add("angle", float_formula([](Value x) {
               return where(is_nan(x), x, cast(less(x, 0), x.dtype()) * kPi);

@@ -18,7 +18,8 @@ Arg segment_reduce(const Call& c) {
   const Value starts = c.has("offsets") ? narrow(given, -1, 0, count) : ends - given;
   const auto spread = [&](Value x) { return unsqueeze(x, axis_range(axis + 1, data.rank() + 1)); };
   const Value positions = iota_along(c.builder(), data.dim(axis), axis + 1, data.rank() + 1);
-  const Value inside = logical_and(less_equal(spread(starts), positions), less(positions, spread(ends)));
+  const Value inside =
+      logical_and(less_equal(spread(starts), positions), less(positions, spread(ends)));
   const auto reduced = [&](Op op, Op join, double neutral) {
     const Value masked = where(inside, unsqueeze(data, {axis}), neutral);
     const Value result = masked.numel() == 0 ? reduced_full(masked, {axis + 1}, false, neutral)
@@ -98,7 +99,8 @@ Arg hash(const Call& c) {
 
 // The first elements, in another shape.
 Value resized(Value x, const Dims& shape) {
-  require(known_le(product(shape), x.numel()), "growing a tensor leaves its new elements uninitialised");
+  require(known_le(product(shape), x.numel()),
+          "growing a tensor leaves its new elements uninitialised");
   return reshape(narrow(flatten(x), 0, 0, product(shape)), shape);
 }
 
@@ -109,8 +111,9 @@ void add_grouping_rules(LoweringRules& rules) {
   rules.add("combinations", combinations);
   rules.add("_chunk_cat", chunk_and_join);
   rules.add("hash_tensor", hash);
- rules.add("resize", [](const Call& c) { return resized(c.self(), c["size"].dims()); });
- rules.add("resize_as", [](const Call& c) { return resized(c.self(), c.tensor("the_template").shape()); });
+  rules.add("resize", [](const Call& c) { return resized(c.self(), c["size"].dims()); });
+  rules.add("resize_as",
+            [](const Call& c) { return resized(c.self(), c.tensor("the_template").shape()); });
 }
 
 }  // namespace opcast

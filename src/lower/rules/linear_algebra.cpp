@@ -130,8 +130,9 @@ Value matrix_power(Value matrix, uint64_t exponent) {
 // Halves each matrix until its Taylor series is short, and squares the sum as often.
 Arg matrix_exponential(const Call& c) {
   const Value a = c.self();
- require(!is_half(a.dtype()), "PyTorch's own result in a half type is unreliable", "compute it in float32");
- if (a.numel() == 0) return a;
+  require(!is_half(a.dtype()), "PyTorch's own result in a half type is unreliable",
+          "compute it in float32");
+  if (a.numel() == 0) return a;
   const Value norm = reduce_max(reduce_sum(abs(a), {-2}, true), {-1}, true);
   const Value halvings =
       where(is_finite(norm), unary(Op::Ceil, log(maximum(norm, 1)) * std::numbers::log2e), 0);

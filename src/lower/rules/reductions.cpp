@@ -89,7 +89,7 @@ Arg sum_to_size(const Call& c) {
     if (collapses) axes.push_back(axis);
   }
   if (axes.empty()) return x;
- const Value sum = sum_over(terms(x, total_type(c)), axes, true);
+  const Value sum = sum_over(terms(x, total_type(c)), axes, true);
   return reshape(cast(sum, total_type(c)), shape);
 }
 

@@ -93,14 +93,15 @@ void add_spectra_rules(LoweringRules& rules) {
     return sum_over(cast(counted, DType::I64), {counted.rank() - 1});
   });
   rules.add("linalg_cond", condition_number);
- rules.add("linalg_matrix_sqrth", [](const Call& c) {
-   const SingularTriplets svd = singular_triplets(symmetric_from(c.self(), false));
-   return scaled_along(svd.right, sqrt(svd.values));
- });
- rules.add("linalg_polar", [](const Call& c) {
-   const SingularTriplets svd = singular_triplets(c.self());
-   return Args{matrix_product(svd.left, transposed(svd.right)), scaled_along(svd.right, svd.values)};
- });
+  rules.add("linalg_matrix_sqrth", [](const Call& c) {
+    const SingularTriplets svd = singular_triplets(symmetric_from(c.self(), false));
+    return scaled_along(svd.right, sqrt(svd.values));
+  });
+  rules.add("linalg_polar", [](const Call& c) {
+    const SingularTriplets svd = singular_triplets(c.self());
+    return Args{matrix_product(svd.left, transposed(svd.right)),
+                scaled_along(svd.right, svd.values)};
+  });
 }
 
 }  // namespace opcast
