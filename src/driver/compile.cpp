@@ -82,9 +82,9 @@ Compiled compile_once(const FrontEnd& model, CompileOptions options) {
   return compiled;
 }
 
-// Tries the target's opsets upwards from `first`, and then those below it.
-std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options, int first) {
-  const Target target = load_target(options.target);
+// The first of `opsets` that works.
+std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options,
+                                 const Ints& opsets) {
   options.after_pass = nullptr;
   // No opset helps a model that cannot be lowered, so look at that once.
   Diagnostics diagnostics = {.strict = options.strict};
@@ -94,14 +94,11 @@ std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options, 
   } catch (const UnsupportedError&) {
     return std::nullopt;
   }
-  const int count = target.highest_opset - target.lowest_opset + 1;
-  for (int step = 0; step < count; ++step) {
-    const int opset =
-        target.lowest_opset + (std::max(first - target.lowest_opset, 0) + step) % count;
-    options.opset = opset;
+  for (const int64_t opset : opsets) {
+    options.opset = static_cast<int>(opset);
     try {
       compile_once(model, options);
-      return opset;
+      return options.opset;
     } catch (const UnsupportedError&) {
       continue;
     }
@@ -191,8 +188,19 @@ Compiled compile(const FrontEnd& model, const CompileOptions& options) {
     return compile_once(model, options);
   } catch (const UnsupportedError& error) {
     if (!options.suggest_opset) throw;
-    const int asked = choose_opset(load_target(options.target), options.opset);
-    const std::optional<int> works = search_opsets(model, options, asked + 1);
+    const Target target = load_target(options.target);
+    const int asked = choose_opset(target, options.opset);
+    const Ints older = axis_range(target.lowest_opset, asked);
+    Ints candidates = axis_range(asked + 1, target.highest_opset + 1);
+    if (options.opset) {
+      candidates.insert(candidates.end(), older.begin(), older.end());
+    } else {
+      // A runtime can lose a kernel in a newer opset, so the default gives way to one that has it.
+      CompileOptions lowered = options;
+      lowered.opset = search_opsets(model, options, {older.rbegin(), older.rend()});
+      if (lowered.opset) return compile_once(model, lowered);
+    }
+    const std::optional<int> works = search_opsets(model, options, candidates);
     if (!works) throw;
     std::vector<Refusal> refusals = error.refusals();
     for (Refusal& refusal : refusals) {
@@ -205,7 +213,8 @@ Compiled compile(const FrontEnd& model, const CompileOptions& options) {
 }
 
 std::optional<int> lowest_opset(const FrontEnd& model, const CompileOptions& options) {
-  return search_opsets(model, options, 0);
+  const Target target = load_target(options.target);
+  return search_opsets(model, options, axis_range(target.lowest_opset, target.highest_opset + 1));
 }
 
 }  // namespace opcast

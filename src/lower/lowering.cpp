@@ -32,6 +32,10 @@ void check_against(const ExportedValue& expected, const Arg& result) {
 
 // A result that fails the check is left to PyTorch, which matters only if the model uses it.
 Arg checked(const Call& call, const std::vector<ExportedValue>& expected, const Arg& result) {
+  // For a negative dim, capture records the wrong rank for these.
+  if (call.schema().name.starts_with("aten::unique_") && call.has("dim") &&
+      call["dim"].integer() < 0)
+    return result;
   if (expected.size() == 1) check_against(expected.front(), result);
   if (expected.size() <= 1) return result;
   Args items = result.items();
@@ -72,7 +76,12 @@ std::vector<TensorId> handles_in(const Arg& arg) {
   return handles;
 }
 
-// as_strided addresses the storage, and its rule knows only the tensor's elements in their order.
+bool sees_storage(const Schema& schema) {
+  return schema.name.starts_with("aten::as_strided") || schema.name == "aten::sym_stride" ||
+         schema.name == "aten::stride";
+}
+
+// The rules of such ops know only the tensor's elements in their order.
 void check_storage_order(const Call& call, const Memory& memory, TensorId tensor) {
   const bool starts_storage =
       !call.has("storage_offset") ||
@@ -156,8 +165,7 @@ OpaqueResult Lowering::compute(const Call& call, Expected expected) {
 
 Arg Lowering::call_pure(const Schema& schema, const Args& arguments, Expected expected) {
   const Call call(builder_, schema, to_values(arguments).items());
-  if (schema.name.starts_with("aten::as_strided"))
-    check_storage_order(call, memory_, arguments.at(0).handle());
+  if (sees_storage(schema)) check_storage_order(call, memory_, arguments.at(0).handle());
   const Arg result = compute(call, expected).result;
   if (expected != nullptr && expected->size() > 1) {
     const ExportedValue all = {.kind = ExportedValue::Kind::List, .items = *expected};
@@ -225,12 +233,15 @@ void Lowering::assign(const Arg& destination, const Arg& value, bool may_resize)
   const Type type = memory_.type_of(destination.handle());
   const Value converted = to_tensor(builder_, value, type.dtype);
   const auto may_be_equal = [](const Dim& a, const Dim& b) { return !known_different(a, b); };
-  if (std::ranges::equal(type.shape, converted.shape(), may_be_equal)) {
+  const bool was_placeholder = may_resize && product(type.shape) == 0;
+  if (!was_placeholder && std::ranges::equal(type.shape, converted.shape(), may_be_equal)) {
     memory_.write(destination.handle(), converted);
   } else {
     require(may_resize, "it changes the shape of a tensor in place",
             "use the form that returns a new tensor");
-    memory_.rebind(destination.handle(), memory_.allocate(converted));
+    const TensorId resized = memory_.allocate(converted, contiguous_strides(converted.shape()));
+    if (!was_placeholder) memory_.entangle(resized, destination.handle());
+    memory_.rebind(destination.handle(), resized);
   }
 }
 
@@ -284,7 +295,7 @@ Arg Lowering::call_mutating(const Schema& schema, const Args& arguments, Expecte
         emit_opaque_call(original, *expected, problem.what(), problem.advice()).written;
     result = written.is_list() ? Arg(outputs) : Arg(outputs.at(0));
   }
-  assign(written, result, is_out_variant(schema));
+  assign(written, result, is_out_variant(schema) || schema.name.starts_with("aten::resize"));
   return schema.results.empty() ? Arg() : written;
 }
 

@@ -108,6 +108,19 @@ Value write_through_view(const ViewStep& step, Value parent, Value updated) {
   const Call call = call_on(step, parent);
   if (is_one_of(call.schema(), {"view_as_real"})) return as_complex(updated);
   if (is_one_of(call.schema(), {"view_as_complex"})) return as_pairs(updated);
+  if (is_complex(parent.dtype())) {
+    const auto part = [](Value z, int64_t index) { return select(as_pairs(z), -1, index); };
+    Values parts = {part(parent, 0), part(parent, 1)};
+    if (is_one_of(call.schema(), {"real", "imag"})) {
+      parts[is_one_of(call.schema(), {"real"}) ? 0 : 1] = updated;
+    } else {
+      require(!is_one_of(call.schema(), {"conj", "_conj", "mH", "matrix_H", "adjoint"}),
+              "it writes through a conjugated view", "call .resolve_conj() first");
+      for (const int64_t i : {0, 1})
+        parts[i] = write_through_view(step, parts[i], part(updated, i));
+    }
+    return as_complex(stack(parts, -1));
+  }
   require(parent.dtype() == updated.dtype(),
           "it writes through a view that has another dtype than its base");
   if (keeps_order(step)) return call.call("reshape", {updated, parent.shape()});

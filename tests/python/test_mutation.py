@@ -131,3 +131,20 @@ def test_state_io_makes_only_the_mutated_buffer_an_input():
 
 def test_as_strided_of_a_transposed_view_is_refused():
     assert "laid out" in refusal(lambda x: x.t().as_strided((2,), (1,)), (torch.randn(2, 3),))
+
+
+def test_as_strided_follows_dynamic_strides():
+    def program(x):
+        return x.as_strided((x.shape[0], 2), (x.stride(0), x.stride(1) - 1))
+
+    check(program, [(torch.randn(3, n, 4),) for n in (5, 1)], dynamic={0: {1: "n"}})
+
+
+def test_writes_into_a_complex_tensor():
+    def program(x):
+        spectrum = torch.zeros(3, 4, dtype=torch.complex64)
+        spectrum[:, :2] = torch.complex(x, x + 1)
+        spectrum.imag[0] *= 3
+        return torch.view_as_real(spectrum)
+
+    check(program, [(torch.randn(3, 2),), (torch.randn(3, 2),)])

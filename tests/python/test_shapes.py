@@ -4,7 +4,7 @@ import itertools
 
 import pytest
 import torch
-from harness import check, refusal
+from harness import check, export, refusal
 
 PROGRAMS = {
     "flatten": lambda x: x.flatten(0, 1).unflatten(-1, (2, -1)),
@@ -55,3 +55,10 @@ def test_autocast_regions_keep_their_dtypes():
             return y, y.softmax(-1) + x
 
     check(program, [(torch.eye(3), torch.arange(9.0).view(3, 3))])
+
+
+def test_the_default_opset_gives_way_to_one_that_the_target_can_run():
+    default = export(torch.relu, (torch.ones(2),)).opset_version
+    noisy = export(torch.randn_like, (torch.ones(4000),))
+    assert noisy.opset_version <= default
+    assert 0.9 < noisy(torch.ones(4000))[0].std() < 1.1

@@ -27,6 +27,15 @@ Arg lower_size(const Call& c) {
   return c.has("dim") ? Arg(c.self().dim(c["dim"].integer())) : Arg(c.self().shape());
 }
 
+Arg lower_stride(const Call& c) {
+  require(c.self().rank() > 0 || !c.has("dim"), "a 0-d tensor has no strides");
+  const Dims& shape = c.self().shape();
+  Dims strides;
+  for (auto size = shape.begin(); size != shape.end(); ++size)
+    strides.push_back(product({size + 1, shape.end()}));
+  return c.has("dim") ? Arg(strides.at(c.axis("dim", c.self()))) : Arg(strides);
+}
+
 // The file does not check these, so they are kept as metadata.
 Arg record_guard(const Call& c) {
   if (c.has("assert_msg") && !c.at(0).is_constant_number()) {
@@ -54,6 +63,7 @@ void add_conversion_rules(LoweringRules& rules) {
   rules.add("is_nonzero",
             [](const Call& c) { return Arg::scalar_from(cast(c.self(), DType::Bool)); });
   rules.add({"size", "sym_size"}, lower_size);
+  rules.add({"stride", "sym_stride"}, lower_stride);
   rules.add({"numel", "sym_numel"}, [](const Call& c) -> Arg { return c.self().numel(); });
   rules.add("_shape_as_tensor",
             [](const Call& c) -> Arg { return c.builder().sizes(c.self().shape()); });
