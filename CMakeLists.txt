@@ -92,6 +92,6 @@ else()
   include(cmake/Install.cmake OPTIONAL)
 endif()
 
-if(OPCAST_FUZZ)
+if(OPCAST_FUZZ OR OPCAST_TESTS)
   add_subdirectory(fuzz)
 endif()

@@ -3,6 +3,7 @@
 import os
 import pty
 import resource
+import shlex
 import shutil
 import signal
 import subprocess
@@ -11,7 +12,7 @@ import sys
 import onnx
 import pytest
 import torch
-from command_line import COMMAND, json_of, opcast_command, sample
+from command_line import ARCHIVES, COMMAND, json_of, opcast_command, sample
 from harness import Function, session, shape_of
 
 import opcast
@@ -201,3 +202,14 @@ def test_partition_writes_a_bundle_that_runs(model, tmp_path):
     x = torch.randn(3, 3, 16, 16)
     expected = torch.export.load(model).module()(x)
     torch.testing.assert_close(opcast.load(tmp_path / "bundle")(x), expected, rtol=1e-3, atol=1e-4)
+
+
+def test_the_commands_in_the_manual_run(tmp_path):
+    root = ARCHIVES.parents[1]
+    (tmp_path / "tests").symlink_to(root / "tests")
+    lines = (root / "docs" / "command.md").read_text().splitlines()
+    commands = [shlex.split(line)[1:] for line in lines if line.startswith("opcast ")]
+    assert len(commands) >= 5
+    environment = os.environ | {"OPCAST_PYTHON": sys.executable}
+    for words in commands:
+        assert opcast_command(*words, cwd=tmp_path, env=environment).stdout

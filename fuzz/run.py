@@ -1,0 +1,85 @@
+"""Seeds the fuzz targets from the project's own files, and runs each in turn.
+
+    python fuzz/run.py build/fuzz --seconds 600 [TARGET]...
+
+Corpora and findings are kept under BUILD/corpus and BUILD/findings.
+"""
+
+from __future__ import annotations
+
+import argparse
+import io
+import json
+import os
+import re
+import subprocess
+import sys
+import zipfile
+from collections import defaultdict
+from pathlib import Path
+
+ROOT = Path(__file__).parents[1]
+ARCHIVES = ROOT / "tests" / "archives"
+
+
+def records_of(data: bytes) -> dict[str, bytes]:
+    with zipfile.ZipFile(io.BytesIO(data)) as archive:
+        names = archive.namelist()
+        top = os.path.commonpath(names)
+        return {os.path.relpath(name, top or "."): archive.read(name) for name in names}
+
+
+def joined(records: dict[str, bytes]) -> bytes:
+    """The form that targets.cpp splits."""
+    return b"".join(b"\n@@@%s\n%s" % (name.encode(), data) for name, data in records.items())
+
+
+def make_seeds() -> dict[str, set[bytes]]:
+    seeds: dict[str, set[bytes]] = defaultdict(set)
+    for entry in json.loads((ARCHIVES / "manifest.json").read_text()):
+        data = (ARCHIVES / entry["file"]).read_bytes()
+        records = {name: record for name, record in records_of(data).items() if "sample_inputs" not in name}
+        specs = [spec.encode() for spec in entry["inputs"]]
+        seeds["archive"].add(data)
+        seeds["input_spec"].update(specs)
+        seeds["conversion"].add(joined(records | {"specs": b"\n".join([*specs, b""])}))
+        if entry["file"].endswith(".pt2"):
+            seeds["graph_json"].add(joined(records))
+            seeds["size_expression"].update(re.findall(rb'"expr_str": "(.*?)"', joined(records)))
+        else:
+            seeds["pickle"].add(joined({n: r for n, r in records.items() if n.startswith("data")}))
+            seeds["torchscript_source"].update(r for n, r in records.items() if n.endswith(".py"))
+    for test in (ROOT / "tests" / "core").rglob("*.cpp"):
+        seeds["ir_text"].update(re.findall(rb'R"\((\s*graph\(.*?\n\s*}\s*)\)"', test.read_bytes(), re.DOTALL))
+    seeds["profile"].update(path.read_bytes() for path in (ROOT / "data" / "targets").iterdir())
+    return seeds
+
+
+def fuzz(build: Path, target: str, seeds: set[bytes], seconds: int) -> bool:
+    corpus, findings = build / "corpus" / target, build / "findings" / target
+    corpus.mkdir(parents=True, exist_ok=True)
+    findings.mkdir(parents=True, exist_ok=True)
+    for index, seed in enumerate(sorted(seeds)):
+        (corpus / f"seed-{index}").write_bytes(seed)
+    command = [str(build / "fuzz" / "fuzz"), str(corpus), f"-artifact_prefix={findings}/"]
+    command += [f"-max_total_time={seconds}", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]
+    print(f"== {target}", flush=True)
+    environment = os.environ | {"OPCAST_FUZZ_TARGET": target}
+    return subprocess.run(command, env=environment, check=False).returncode == 0
+
+
+def main() -> int:
+    seeds = make_seeds()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("build", type=Path, help="configured with -DOPCAST_FUZZ=ON")
+    parser.add_argument("targets", nargs="*", help=f"default: all of {', '.join(seeds)}")
+    parser.add_argument("--seconds", type=int, default=600, help="for each target")
+    arguments = parser.parse_intermixed_args()
+    names = arguments.targets or list(seeds)
+    failed = [name for name in names if not fuzz(arguments.build, name, seeds[name], arguments.seconds)]
+    print(f"findings in: {', '.join(failed) or 'none'}")
+    return int(bool(failed))
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,19 @@
+// One fuzz target for each parser, and one for the whole conversion.
+#pragma once
+
+#include <span>
+#include <string_view>
+
+namespace opcast {
+
+struct FuzzTarget {
+  std::string_view name;
+  void (*parse)(std::string_view input);
+};
+
+std::span<const FuzzTarget> fuzz_targets();
+
+// Returns if the input is accepted or properly refused. Anything that it throws is a bug.
+void run_fuzz_target(const FuzzTarget& target, std::string_view input);
+
+}  // namespace opcast
