@@ -20,7 +20,7 @@ from ._capture import Capture
 from ._divergence import Intermediate
 from ._errors import RunError, UsageError, first_line
 from ._interpret import interpret
-from ._model_state import state_restored
+from ._model_state import as_result, state_restored
 from ._runtime import to_array
 from ._structure import flat_outputs
 from ._verification import Feeds
@@ -136,16 +136,10 @@ class ScriptReference:
             if leaves
         ]
         with torch.no_grad(), torch.jit.optimized_execution(False), state_restored(self._module):
-            before = {name: self.state(name) for name in states}
-            try:
-                outputs = flat_outputs(self._method(*arguments))
-                finals: dict[str | int, torch.Tensor] = dict(enumerate(inputs))
-                finals |= {name: torch.as_tensor(self.state(name)).clone() for name in states}
-                return [torch.as_tensor(value).clone() for value in outputs], finals
-            finally:
-                for path, value in before.items():
-                    owner, _, attribute = path.rpartition(".")
-                    setattr(self.state(owner) if owner else self._module, attribute, value)
+            outputs = flat_outputs(self._method(*arguments))
+            finals: dict[str | int, torch.Tensor] = dict(enumerate(inputs))
+            finals |= {name: as_result(self.state(name)) for name in states}
+            return [as_result(value) for value in outputs], finals
 
     def intermediates(self, feeds: Feeds) -> list[Intermediate]:
         return _intermediates.of_call(lambda: self.run(feeds, ()))

@@ -30,7 +30,7 @@ _SIZE_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "broadcast": lambda a, b: b if a == 1 else a,
 }
 
-# Reads and defines values. Its second argument is the torch.device of the call, or None for the CPU.
+# Reads and defines values. The second argument is the call's torch.device, or None for the CPU.
 Step = Callable[[Values, Any], None]
 
 
@@ -109,7 +109,7 @@ class Bundle:
         self.own_output_count = len(self._results) - len(self.mutated_inputs) - len(self.states)
         self._constants = {port["name"]: self.read_tensor(port) for port in manifest["constants"]}
         self._steps = [self._step(step) for step in manifest["steps"]]
-        # What a step makes may be a view of a constant, which the caller must not be able to change.
+        # Any other result may be a view of a constant, which the caller must not change.
         fresh = {p["name"] for s in manifest["steps"] if s["kind"] == "onnx" for p in s["outputs"]}
         self._may_be_shared = [name not in fresh for name in self._results]
         self._dead_after: list[set[str]] = []

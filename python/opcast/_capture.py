@@ -155,6 +155,16 @@ def quiet_tracer() -> Iterator[None]:
             logger.disabled = state
 
 
+def _without_transforms(program: ExportedProgram) -> ExportedProgram:
+    """vmap and its kin are captured as calls that wrap tensors. Tracing again applies them."""
+    modules = (getattr(node.target, "__module__", None) or "" for node in program.graph.nodes)
+    if not any("functorch" in module for module in modules):
+        return program
+    with quiet_tracer(), shapes_without_unrolling(), contextlib.suppress(Exception):
+        return program.run_decompositions({})
+    return program  # and the calls are refused by name
+
+
 def _export(
     model: torch.nn.Module, call: Call, axes: Axes, tensors: Sequence[torch.Tensor], *, small: bool
 ) -> Capture:
@@ -175,7 +185,7 @@ def _export(
             )
         except Exception as error:
             raise CaptureFailed from error
-    capture = Capture(program, "model.", flat.seen.result, axes, flat.seen.branches)
+    capture = Capture(_without_transforms(program), "model.", flat.seen.result, axes, flat.seen.branches)
     read = {id(constant) for constant in program.constants.values()}
     lost = [name for name, tensor in flat.seen.replaced if id(tensor) in read]
     for name in dict.fromkeys(lost + flat.seen.resized_buffers):
@@ -254,7 +264,7 @@ def adopt_program(program: ExportedProgram, axes: Axes, names: Sequence[str]) ->
     values = {node.name: node.meta.get("val") for node in program.graph.nodes}
     leaves = [s.arg.value if hasattr(s.arg, "value") else values[s.arg.name] for s in outputs]
     nested = pytree.tree_unflatten(leaves, program.call_spec.out_spec)
-    capture = Capture(program, "", result_tree(nested), axes)
+    capture = Capture(_without_transforms(program), "", result_tree(nested), axes)
     try:
         return _require_dynamic(capture, names)
     except AxisPinned as pinned:

@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy
-from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP
+from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
 
 import torch
@@ -22,6 +22,7 @@ from ._branches import Branch
 from ._capture import Capture
 from ._compare import agree
 from ._errors import Note, Refusal, refused
+from ._fx import origin_of
 from ._interpret import interpret
 from ._model_state import run_eagerly
 from ._source import only_validates
@@ -125,9 +126,19 @@ def _spelled(changes: Changes) -> str:
     return " and ".join(f"'{name}' is {size}" for name, size in changes.items())
 
 
+def _slices_taken_as_full(capture: Capture) -> Iterator[Branch]:
+    """`x[:2]` has a fixed size only because capture takes a dynamic size to be at least 2."""
+    for node in capture.program.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor):
+        axis = node.args[1] if len(node.args) > 1 else 0
+        whole, part = node.args[0].meta["val"].shape[axis], node.meta["val"].shape[axis]
+        if statically_known_true(part == 2) and isinstance(whole, torch.SymInt):
+            yield Branch(sympy.Ge(whole.node.expr, 2), origin_of(node, capture.prefix), is_users=True)
+
+
 def _suspects(capture: Capture, search: _Search) -> list[Branch]:
     suspects: dict[Any, Branch] = {}
-    for branch in sorted(capture.branches, key=lambda branch: not branch.is_users):
+    branches = [*capture.branches, *_slices_taken_as_full(capture)]
+    for branch in sorted(branches, key=lambda branch: not branch.is_users):
         symbols = {str(symbol) for symbol in branch.condition.free_symbols}
         if branch.pins or not symbols or not symbols <= search.symbols.keys():
             continue
@@ -168,8 +179,8 @@ def check_other_sizes(
                 continue
             reported.append(changes)
             message = (
-                f"the model takes another branch when {_spelled(changes)}, and the export, which "
-                "keeps the other one, gives a different result there"
+                f"the export differs from the model when {_spelled(changes)}: capture settled "
+                "this line for other sizes"
             )
             if min(changes.values()) < 2 or not any(search.axes[n].is_named for n in names):
                 notes.append(Note("capture", message, branch.origin))

@@ -10,6 +10,7 @@ from torch.fx import Interpreter, Node
 import torch
 
 from ._capture import Capture
+from ._model_state import as_result
 
 Observer = Callable[[Node, Any], None]
 
@@ -61,5 +62,5 @@ def interpret(
         if output.kind.name.endswith("MUTATION") and output.target:
             finals[keys.get(output.target, output.target.removeprefix(capture.prefix))] = value
         elif output.kind.name == "USER_OUTPUT" and value is not None:
-            outputs.append(torch.as_tensor(value))
+            outputs.append(as_result(value))
     return outputs, finals

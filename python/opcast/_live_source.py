@@ -12,7 +12,7 @@ import torch
 
 from ._capture import Capture
 from ._interpret import interpret
-from ._model_state import capturing, state_restored
+from ._model_state import as_result, capturing, state_restored
 from ._signature import Arguments, describe_arguments
 from ._structure import Call, flat_outputs
 
@@ -59,5 +59,5 @@ class LiveSource:
                 result = self.model(*args, **kwargs)
             finals: dict[str | int, torch.Tensor] = dict(enumerate(copies))
             for name in states:
-                finals[name] = torch.as_tensor(operator.attrgetter(name)(self.model)).clone()
-            return [torch.as_tensor(value).clone() for value in flat_outputs(result)], finals
+                finals[name] = as_result(operator.attrgetter(name)(self.model))
+            return [as_result(value) for value in flat_outputs(result)], finals

@@ -3,16 +3,14 @@
 from __future__ import annotations
 
 import contextlib
-import threading
 from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
 
+from ._lock import CAPTURE_LOCK
 from ._structure import Call, flat_outputs
 
-# PyTorch's tracers patch classes and keep their state in globals, so one thread captures at a time.
-CAPTURE_LOCK = threading.RLock()
 
 
 def _modules(model: Any) -> list[torch.nn.Module]:
@@ -78,32 +76,49 @@ def _set_mode(model: torch.nn.Module, training: bool) -> None:
         model.train(training)
 
 
+def _members(module: torch.nn.Module) -> list[tuple[str, Any]]:
+    """What a call may change. Of the parameters, that is only an embedding with `max_norm`."""
+    if isinstance(module, torch.jit.ScriptModule):
+        members = torch._C._jit_debug_module_iterators(module._c)["named_attributes"]  # type: ignore[attr-defined]
+        kinds = (torch.Tensor, int, float, list, dict, tuple, type(None))
+        own = module._parameters
+        return [(name, v) for name, v in members if isinstance(v, kinds) and name not in own]
+    renormalised = module._parameters if getattr(module, "max_norm", None) else {}
+    return [*module._buffers.items(), *vars(module).items(), *renormalised.items()]
+
+
 @contextlib.contextmanager
 def state_restored(model: Any) -> Iterator[None]:
     """Undoes what running the model does to its attributes, its buffers and the random state."""
     attributes = Attributes(model)
-    held = [
-        (module, name, value, value.clone())
-        for module in _modules(model)
-        for name, value in (*module._buffers.items(), *vars(module).items())
-        if isinstance(value, torch.Tensor) and not value.is_inference()
+    members = [(module, *member) for module in _modules(model) for member in _members(module)]
+    copies = [
+        (value, value.detach().clone())
+        for _, _, value in members
+        if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
     ]
-    versions = [value._version for _, _, value, _ in held]
     try:
         with torch.random.fork_rng(devices=[]):
             yield
     finally:
         attributes.restore()
-        for (module, name, value, saved), version in zip(held, versions, strict=True):
+        for module, name, value in members:
             if isinstance(module, torch.jit.ScriptModule):
-                setattr(module, name, value)
-            # Batch normalisation updates its statistics without counting a new version.
-            if value._version != version or not (value.is_sparse or torch.equal(value, saved)):
-                value.data = saved if value.shape != saved.shape else value.data.copy_(saved)
+                module._c.setattr(name, value)
+        for value, saved in copies:
+            if value.shape != saved.shape:
+                value.data = saved
+            elif not value.is_inference() and not torch.equal(value, saved):
+                value.data.copy_(saved)
+
+
+def as_result(value: Any) -> torch.Tensor:
+    """A copy of an output, or a Python number in the type that an export gives it."""
+    return torch.as_tensor(value, dtype=torch.float64 if type(value) is float else None).clone()
 
 
 def run_eagerly(model: Any, call: Call, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
     """The flattened outputs of the model on copies of `tensors`. Use it while `capturing`."""
     args, kwargs = call.arguments([tensor.clone() for tensor in tensors])
     with state_restored(model):
-        return [torch.as_tensor(v).clone() for v in flat_outputs(model(*args, **kwargs))]
+        return list(map(as_result, flat_outputs(model(*args, **kwargs))))

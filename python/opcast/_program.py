@@ -13,6 +13,7 @@ from typing import IO, TYPE_CHECKING, Any, Protocol
 
 from . import _native, _runtime
 from ._errors import ExportWarning, Note, UsageError
+from ._lock import CAPTURE_LOCK
 from ._options import WriteOptions
 
 if TYPE_CHECKING:
@@ -181,7 +182,8 @@ def warn(message: str) -> None:
     level, frame = 1, sys._getframe()
     while frame.f_back and os.path.dirname(frame.f_code.co_filename) == os.path.dirname(__file__):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, ExportWarning, stacklevel=level)
+    with CAPTURE_LOCK:  # a capture on another thread silences all warnings
+        warnings.warn(message, ExportWarning, stacklevel=level)
 
 
 def warn_of_notes(program: Program) -> None:

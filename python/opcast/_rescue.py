@@ -17,7 +17,7 @@ from . import _native
 from ._capture import quiet_tracer
 from ._errors import Refusal
 from ._fx import Walker, op_name
-from ._model_state import CAPTURE_LOCK
+from ._lock import CAPTURE_LOCK
 
 
 class ShapesAssumed(Exception):
@@ -69,7 +69,22 @@ def trace_in_place_of(node: Node, function: Callable[..., Any], *, high_level: b
         return module
 
 
+def _one_at_a_time(method: str) -> Callable[..., Any]:
+    """What `torch._foreach_<method>` does."""
+
+    def apply(tensors: list[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+        results = [
+            getattr(tensor, method)(*(a[i] if isinstance(a, list) else a for a in args), **kwargs)
+            for i, tensor in enumerate(tensors)
+        ]
+        return None if method.endswith("_") else results
+
+    return apply
+
+
 def _decompositions(op: Any) -> Iterator[Callable[..., Any]]:
+    if op.name().startswith("aten::_foreach_"):
+        yield _one_at_a_time(op.overloadpacket.__name__.removeprefix("_foreach_"))
     if op._can_decompose():
         yield op.decompose
     if op in decomposition_table:
@@ -94,11 +109,8 @@ def decompose_refused(
     count = len(replacements)
     for refusal in refusals:
         node = walker.nodes.get(refusal.origin.name) if refusal.origin else None
-        if (
-            node is not None
-            and node not in replacements
-            and not _native.has_rule(op_name(node.target))
-        ):  # noqa: SIM102
-            if (module := _decomposed(node)) is not None:
-                replacements[node] = module
+        if node is None or node in replacements or _native.has_rule(op_name(node.target)):
+            continue
+        if (module := _decomposed(node)) is not None:
+            replacements[node] = module
     return len(replacements) > count

@@ -27,7 +27,7 @@ def is_tensor(value: Any) -> bool:
 
 
 def to_array(value: Any) -> Any:
-    """Complex numbers become pairs in a last axis, as in an export, and bfloat16 becomes float32."""
+    """Complex numbers become pairs in a last axis, and bfloat16 becomes float32."""
     numpy = require_module("numpy", "running a model")
     if is_tensor(value):
         if value.is_quantized:

@@ -115,7 +115,7 @@ class _Record(dict[Any, Any]):
 
 
 def _find_class(name: str) -> type | None:
-    """Only a class for holding data, in a module that is imported already: a bundle runs no code."""
+    """Only a class for holding data, from a module that is imported already."""
     module, _, path = name.partition(":")
     found: Any = sys.modules.get(module)
     for part in path.split("."):

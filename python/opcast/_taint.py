@@ -34,7 +34,7 @@ _VALUES_TO_PYTHON = _names(
 )
 _SHAPE_TO_PYTHON = _names("__len__ __iter__ unbind split chunk")
 _READ_ONLY_THE_SHAPE = _names(
-    "size shape numel nelement stride zeros_like ones_like empty_like full_like"
+    "__len__ size shape numel nelement stride zeros_like ones_like empty_like full_like"
 )
 _IGNORE_THE_RECEIVER = _names("new_zeros new_ones new_empty new_full new_tensor")
 _SHAPED_BY_VALUES = _names(

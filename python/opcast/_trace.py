@@ -12,7 +12,7 @@ import torch
 from ._axes import Sizer, by_name
 from ._compare import agree
 from ._errors import Note, Origin, Refusal, refused
-from ._model_state import Attributes, run_eagerly, state_restored
+from ._model_state import Attributes, as_result, run_eagerly, state_restored
 from ._structure import Call, Tree, result_tree
 from ._taint import DataWatcher
 
@@ -42,6 +42,10 @@ class _Flat(torch.nn.Module):
         return self.function(tensors)
 
 
+def _as_tensor(value: Any) -> torch.Tensor:
+    return value if isinstance(value, torch.Tensor) else as_result(value)
+
+
 def trace_module(
     model: torch.nn.Module, call: Call, sizer: Sizer, functions: Mapping[Any, Any]
 ) -> Trace:
@@ -60,7 +64,7 @@ def trace_module(
             if watcher.has_read(old):
                 message = f"the model assigns to '{name}'; the export starts from its present value"
                 notes.append(Note("state", message + " on every call"))
-        return tuple(torch.as_tensor(leaf.value) for leaf in results[0].leaves())
+        return tuple(_as_tensor(leaf.value) for leaf in results[0].leaves())
 
     # An empty cache would take the model's first-call branches.
     grown = {name: 2 for name in sizer.may_be_empty if sizer.example[name] == 0}

@@ -213,3 +213,42 @@ def test_an_exported_program_keeps_its_axis_names():
 def test_a_static_exported_program_cannot_be_made_dynamic():
     captured = torch.export.export(nn.Linear(4, 2), rows(3)[0])
     assert "cannot stay dynamic" in refusal(captured, rows(3)[0], dynamic=BATCH)
+
+
+def test_a_size_that_is_fixed_only_from_two_rows_on_is_noted():
+    def mean_of_first_two(x):
+        head = x[:2]
+        return head.sum(0) / head.shape[0]
+
+    program = export(mean_of_first_two, rows(3)[0], dynamic=BATCH)
+    (x,) = rows(1)[0]
+    assert bool(program.notes) != torch.allclose(program(x)[0], mean_of_first_two(x))
+    check(lambda x: x[:2].mean(0), rows(3, 1), dynamic=BATCH)
+
+
+def test_vmap():
+    check(torch.vmap(lambda row: torch.outer(row, row).sum(0)), rows(3, 5), dynamic=BATCH)
+
+
+def test_foreach_ops():
+    def scaled(x):
+        parts = torch._foreach_mul([x, x.sin()], [2.0, 3.0])
+        torch._foreach_add_(parts, [x, x], alpha=2)
+        return parts
+
+    check(scaled, rows(3, 5), dynamic=BATCH)
+
+
+def test_verifying_leaves_a_scripted_models_attributes_alone():
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.calls = 0
+
+        def forward(self, x):
+            self.calls += 1
+            return x * self.calls
+
+    model = torch.jit.script(Counting())
+    export(model, rows(2)[0], dynamic=BATCH, verify=True)
+    assert model.calls == 0
