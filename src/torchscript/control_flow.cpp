@@ -160,6 +160,11 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
   while (true) {
     Bookmark bookmark(b);
     Picture after = try_iteration(machine, scope, body, settled);
+    // A write also puts in doubt the tensors of earlier tries, which no longer exist.
+    std::erase_if(after, [&](const auto& entry) {
+      const Slot& slot = entry.first;
+      return slot.kind == Slot::Kind::Tensor && machine.memory.is_newer(slot.tensor(), start);
+    });
     if (bookmark.has_refusals()) {
       for (auto& entry : after) forget_refused(entry.second);
     }

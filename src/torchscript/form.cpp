@@ -84,6 +84,14 @@ Form describe_unfixed(Machine& machine, const Datum& datum) {
   return form;
 }
 
+bool predates_region(const Machine& machine, const Datum& datum) {
+  // With state, the regions are whole calls, and an input is another tensor in each.
+  if (machine.regions.empty() || machine.lowering.options().state_io) return false;
+  if (datum.is(Datum::Kind::Cell)) return machine.heap.predates_begin(datum.cell());
+  return datum.is_tensor() && machine.memory.base_of(datum.arg().handle()) == datum.arg().handle() &&
+         !machine.memory.is_newer(datum.arg().handle(), machine.regions.back());
+}
+
 bool is_list(const Form& form) {
   return form.kind == Kind::List || form.kind == Kind::Sequence || form.kind == Kind::Vector;
 }
@@ -177,6 +185,7 @@ Form describe(Machine& machine, const Datum& datum) {
   if (datum.is(Datum::Kind::Broken)) return broken(datum.text());
   Form form = describe_unfixed(machine, datum);
   form.fixed = datum;
+  form.is_outer = predates_region(machine, datum);
   return form;
 }
 
@@ -219,16 +228,17 @@ Form unify(const Form& a, const Form& b) {
   const bool same = a.fixed && b.fixed && identical(*a.fixed, *b.fixed);
   Form form = same && a.kind == Kind::Constant ? a : join_unfixed(a, b);
   if (same) form.fixed = a.fixed;
+  form.is_outer = same && a.is_outer;
   form.cells = a.cells;
   form.cells.insert(b.cells.begin(), b.cells.end());
   return form;
 }
 
 Form portable(Form form) {
-  const Arg& number = form.fixed && form.fixed->is_number() ? form.fixed->arg() : Arg();
+  const Arg number = form.fixed && form.fixed->is_number() ? form.fixed->arg() : Arg();
   const bool is_known =
       number.is_constant_number() || (number.is(Arg::Kind::Int) && !is_local(number.dim()));
-  if (form.kind != Kind::Constant && !is_known) form.fixed.reset();
+  if (form.kind != Kind::Constant && !is_known && !form.is_outer) form.fixed.reset();
   forget_local_sizes(form);
   for (Form& part : form.parts) part = portable(std::move(part));
   return form;

@@ -44,11 +44,16 @@ SettledLoop settle_calls(const StatefulCall& call, Picture seed) {
   return settled;
 }
 
+bool remembers_a_size(const Form& form) {
+  if (!form.fixed) return std::ranges::any_of(form.parts, remembers_a_size);
+  return form.fixed->is(Arg::Kind::Int) && !form.fixed->arg().is_constant_number();
+}
+
 // Whether the saved state can be fed like any later one.
 bool keeps_its_types(const StatefulCall& call, const Picture& forms) {
-  const auto is_broken = [](const auto& entry) { return find_broken(entry.second) != nullptr; };
+  const auto is_irregular = [](const auto& entry) { return find_broken(entry.second) != nullptr || remembers_a_size(entry.second); };
   const auto is_static = [](const std::optional<Dim>& size) { return size && size->is_static(); };
-  return std::ranges::none_of(forms, is_broken) &&
+  return std::ranges::none_of(forms, is_irregular) &&
          std::ranges::all_of(state_leaves(call, forms), [&](const Leaf& leaf) {
            return std::ranges::all_of(leaf.form->shape, is_static);
          });
