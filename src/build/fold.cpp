@@ -53,9 +53,11 @@ std::vector<std::byte> bytes_of(const Tensor& x) {
   return bytes;
 }
 
-// A small result is computed now, which keeps recipes short.
+// A small result is computed now, which keeps recipes short. A plain view of a weight stays one, so
+// that the writer can see what it is tied to.
 Tensor settled(const Tensor& x) {
-  if (x.numel() > 1024 || x.elements().memory() != nullptr) {
+  const bool is_weight = !x.elements().is_computed() && x.elements().steps() <= 3;
+  if (x.numel() > 1024 || is_weight || x.elements().memory() != nullptr) {
     require(x.elements().steps() <= kMostRecipeSteps, "a constant's recipe is too long");
     return x;
   }

@@ -152,6 +152,16 @@ Value before_half_turn(Value value) {
   return front->whole;
 }
 
+// Whether the node looks up or slices a table without touching its last axis.
+bool picks_rows(const Node& node) {
+  if (node.op != Op::Gather && node.op != Op::Slice) return false;
+  const std::optional<Ints> axes =
+      node.op == Op::Gather ? Ints{node.attributes.int_or("axis", 0)} : constant_ints(node.input(3));
+  const int64_t rank = node.input(0).rank();
+  const auto is_last = [&](int64_t axis) { return wrap_axis(axis, rank) == rank - 1; };
+  return axes && std::ranges::none_of(*axes, is_last);
+}
+
 // One half of a table whose last axis holds the same numbers twice, or null.
 Value repeated_half(Value table, int depth = 0) {
   if (!table->producer || table.rank() == 0 || depth == kLookBack) return {};
@@ -176,6 +186,14 @@ Value repeated_half(Value table, int depth = 0) {
     Dims shape = table.shape();
     shape.back() = half.dim(-1);
     return node.op == Op::Expand ? expand(half, shape) : reshape_simply(half, shape);
+  }
+  if (picks_rows(node)) {
+    Values inputs = node.inputs;
+    inputs[0] = repeated_half(inputs[0], depth + 1);
+    if (!inputs[0]) return {};
+    Type type = table.type();
+    type.shape.back() = inputs[0].dim(-1);
+    return emit(node.op, inputs, node.attributes, type);
   }
   if (!is_elementwise(node.op)) return {};
   Values inputs = node.inputs;

@@ -54,21 +54,25 @@ bool is_moderate_bias(Value bias) {
 
 }  // namespace
 
-Value form_gemm(const Node& node) {
-  for (size_t side = 0; side < 2; ++side) {
-    const Node* product = sole_use_of(node.input(side), Op::MatMul);
-    const Value bias = node.input(1 - side);
-    if (!product || !is_float(bias.dtype()) || !bias.constant() || bias.rank() != 1) continue;
-    const Value a = product->input(0);
-    const Value b = product->input(1);
-    if (a.rank() != 2 || b.rank() != 2 || bias.dim(0) != b.dim(1) || !known_le(1, b.numel()) ||
-        a.numel() == 0) {
-      continue;
-    }
-    a.builder().set_origin(product->origin);
-    return emit(Op::Gemm, {a, b, bias}, {}, node.output().type());
+// A product of matrices takes its bias as a Gemm. Any other sheds a bias that is all zeros.
+Value simplify_bias(const Node& node) {
+  const std::optional<WithConstant> terms = split_off_constant(node);
+  const Node* product = terms ? sole_use_of(terms->variable, Op::MatMul) : nullptr;
+  const Value y = node.output();
+  if (!product || !is_float(y.dtype()) || terms->constant.rank() != 1 ||
+      terms->variable.shape() != y.shape()) {
+    return {};
   }
-  return {};
+  const Value a = product->input(0);
+  const Value b = product->input(1);
+  const Value bias = terms->constant;
+  if (a.rank() == 2 && b.rank() == 2 && bias.dim(0) == b.dim(1) && known_le(1, b.numel()) &&
+      a.numel() != 0) {
+    a.builder().set_origin(product->origin);
+    return emit(Op::Gemm, {a, b, bias}, {}, y.type());
+  }
+  const auto is_zero = [](double number) { return number == 0; };
+  return std::ranges::all_of(bias.constant()->floats(), is_zero) ? terms->variable : Value();
 }
 
 // Flattening for a Gemm and restoring the shape is what MatMul does by itself.

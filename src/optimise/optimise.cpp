@@ -56,7 +56,7 @@ Value rewrite_by_op(const Node& node, const Survey& survey) {
     case Op::BatchNormalization:
       return fold_batch_norm(node, survey);
     case Op::Add:
-      if (const Value gemm = form_gemm(node)) return gemm;
+      if (const Value product = simplify_bias(node)) return product;
       return fold_factor_or_offset(node, survey);
     case Op::Sub:
     case Op::Mul:

@@ -29,7 +29,7 @@ Value fold_batch_norm(const Node& node, const Survey& survey);
 Value fold_factor_or_offset(const Node& node, const Survey& survey);
 
 // layers.cpp
-Value form_gemm(const Node& node);
+Value simplify_bias(const Node& node);
 Value unflatten_gemm(const Node& node);
 Value fold_padding_into_conv(const Node& node);
 Value simplify_attention(const Node& node);

@@ -155,7 +155,7 @@ class Encoder {
   }
 
   static bool is_transposed_weight(const Tensor& tensor) {
-    return tensor.rank() == 2 && tensor.bytes() >= kInlineTensorBytes &&
+    return tensor.rank() == 2 && !tensor.elements().is_computed() &&
            tensor.permuted({1, 0}).elements().steps() < tensor.elements().steps();
   }
 

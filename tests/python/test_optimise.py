@@ -119,6 +119,13 @@ def test_a_product_and_its_bias_are_one_gemm():
     assert optimised(model, batches(4), dynamic=BATCH) == {"Gemm": 1}
 
 
+def test_a_bias_of_zeros_is_dropped():
+    layer = nn.Linear(4, 3).eval()
+    nn.init.zeros_(layer.bias)
+    check(layer, batches(2, 4), dynamic=BATCH, optimize=False)
+    assert op_types(check(layer, batches(2, 4), dynamic=BATCH)) == ["MatMul"]
+
+
 def test_flattening_for_a_gemm_is_undone():
     model = Net(lambda m, x: m.fc(x.view(-1, 4)).view(*x.shape[:2], 3), fc=nn.Linear(4, 3))
     assert optimised(model, sequences(4), dynamic=BATCH_AND_LENGTH) == {"MatMul": 1, "Add": 1}
@@ -236,6 +243,19 @@ def test_rotary_embedding_needs_equal_halves(dynamic):
         check(model, inputs, opset=13, dynamic=dynamic)
         ops = op_types(check(model, inputs, opset=23, dynamic=dynamic))
         assert ops.count("RotaryEmbedding") == expected
+
+
+def test_rotary_embedding_from_cached_tables():
+    def turn(m, x):
+        cosines, sines = m.cosines[: x.shape[2]], m.sines[torch.arange(x.shape[2])]
+        return x * cosines + torch.cat([-x[..., 2:], x[..., :2]], -1) * sines
+
+    angles = torch.randn(9, 2).repeat(1, 2)
+    model = Net(turn, cosines=angles.cos(), sines=angles.sin()).eval()
+    inputs = [(torch.randn(2, 3, length, 4),) for length in (5, 9, 1)]
+    dynamic = {0: {2: torch.export.Dim("length", max=9)}}
+    check(model, inputs, opset=23, dynamic=dynamic, optimize=False)
+    assert "RotaryEmbedding" in op_types(check(model, inputs, opset=23, dynamic=dynamic))
 
 
 def test_grouped_rotary_attention_needs_no_layout_nodes():
