@@ -1,17 +1,14 @@
 #include "lower/attention.h"
 
 #include <algorithm>
-#include <limits>
 
-#include "lower/promotion.h"
+#include "lower/numerics.h"
 #include "lower/windows.h"
 
 namespace opcast {
 namespace {
 
-constexpr double kBlocked = -std::numeric_limits<double>::infinity();
-
-Value widened(Value x) { return cast(x, compute_type(x.dtype())); }
+constexpr double kBlocked = -kInfinity;
 
 // Gives each head of the query the head of `x` that its group shares.
 Value repeat_heads(Value x, Value query) {

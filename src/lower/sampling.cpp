@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "lower/promotion.h"
+#include "lower/numerics.h"
 #include "lower/resampling.h"
 
 namespace opcast {
@@ -15,8 +15,7 @@ struct Taps {
 };
 
 // [samples..., channels]. `images` broadcasts to the samples.
-Value blend(Value x, Value images, const std::vector<Taps>& axes) {
-  Builder& b = x.builder();
+Value blend(const PixelTable& pixels, Value images, const std::vector<Taps>& axes) {
   const int64_t rank = std::ssize(axes);
   const int64_t first = axes.front().positions.rank() - 1;
   Value row = unsqueeze(images, axis_range(images.rank(), images.rank() + rank));
@@ -26,16 +25,13 @@ Value blend(Value x, Value images, const std::vector<Taps>& axes) {
     Ints others = axis_range(first, first + rank);
     others.erase(others.begin() + i);
     const Value position = unsqueeze(axes[i].positions, others);
-    const Value within = logical_and(greater(position, -1), less(position, x.dim(i + 2)));
+    const Value within = logical_and(greater(position, -1), less(position, pixels.sizes[i]));
     const Value share = unsqueeze(axes[i].weights, others);
-    row = row * x.dim(i + 2) + cast(position, DType::I64);
+    row = row * pixels.sizes[i] + cast(position, DType::I64);
     inside = inside ? logical_and(inside, within) : within;
     weight = weight ? weight * share : share;
   }
-  const Dim pixels = x.dim(0) * product(trailing_sizes(x, rank));
-  const Value rows = concat(
-      {reshape(move_axis(x, 1, -1), {pixels, x.dim(1)}), full(b, {1, x.dim(1)}, 0, x.dtype())}, 0);
-  const Value taps = gather(rows, where(inside, row, pixels), 0);
+  const Value taps = gather(pixels.rows, where(inside, row, pixels.rows.dim(0) - 1), 0);
   return reduce_sum(taps * unsqueeze(weight, {weight.rank()}), axis_range(first, first + rank));
 }
 
@@ -97,9 +93,15 @@ Taps bin_taps(Value low, Value high, const Dim& size, int64_t bins, const Region
   return {reshape(taps.positions, shape), reshape(weights, shape)};
 }
 
-Value widened(Value x) { return cast(x, compute_type(x.dtype())); }
-
 }  // namespace
+
+PixelTable::PixelTable(Value images) : sizes(trailing_sizes(images, images.rank() - 2)) {
+  const Value channels_last = move_axis(widened(images), 1, -1);
+  const Dim& channels = images.dim(1);
+  rows = concat({reshape(channels_last, {images.dim(0) * product(sizes), channels}),
+                 full(images.builder(), {1, channels}, 0, channels_last.dtype())},
+                0);
+}
 
 Value sample_grid(Value x, Value grid, const GridSampling& how) {
   const int64_t rank = x.rank() - 2;
@@ -108,18 +110,18 @@ Value sample_grid(Value x, Value grid, const GridSampling& how) {
     axes.push_back(grid_taps(select(widened(grid), -1, rank - 1 - i), x.dim(i + 2), how));
   }
   const Value images = iota_along(x.builder(), x.dim(0), 0, rank + 1);
-  return cast(move_axis(blend(widened(x), images, axes), -1, 1), x.dtype());
+  return cast(move_axis(blend(PixelTable(x), images, axes), -1, 1), x.dtype());
 }
 
-Value sample_regions(Value x, Value boxes, Value images, const RegionSampling& how) {
+Value sample_regions(const PixelTable& pixels, Value boxes, Value images, const RegionSampling& how) {
   const Value corners = unsqueeze(widened(boxes), {2}) * how.scale - (how.half_pixel ? 0.5 : 0.0);
   const auto corner = [&](int64_t i) { return narrow(corners, 1, i, 1); };
   const auto with_axis = [](const Taps& taps, int64_t axis) {
     return Taps{unsqueeze(taps.positions, {axis}), unsqueeze(taps.weights, {axis})};
   };
-  const Taps rows = with_axis(bin_taps(corner(1), corner(3), x.dim(2), how.height, how), 2);
-  const Taps columns = with_axis(bin_taps(corner(0), corner(2), x.dim(3), how.width, how), 1);
-  return cast(move_axis(blend(widened(x), images, {rows, columns}), -1, 1), x.dtype());
+  const Taps rows = with_axis(bin_taps(corner(1), corner(3), pixels.sizes[0], how.height, how), 2);
+  const Taps columns = with_axis(bin_taps(corner(0), corner(2), pixels.sizes[1], how.width, how), 1);
+  return move_axis(blend(pixels, images, {rows, columns}), -1, 1);
 }
 
 Value deformed_patches(Value x, Value offsets, Value mask, const Sliding& sliding,
@@ -138,7 +140,7 @@ Value deformed_patches(Value x, Value offsets, Value mask, const Sliding& slidin
   }
   const Dims groups = joined({images, floor_div(x.dim(1), offset_groups)}, trailing_sizes(x, 2));
   Value patches =
-      move_axis(blend(reshape(widened(x), groups), iota_along(b, images, 0, 5), axes), -1, 1);
+      move_axis(blend(PixelTable(reshape(x, groups)), iota_along(b, images, 0, 5), axes), -1, 1);
   const Dims window = joined(kernel, counts);
   if (mask) patches = patches * reshape(widened(mask), joined({images, 1}, window));
   return cast(reshape(patches, joined({x.dim(0), x.dim(1)}, window)), x.dtype());

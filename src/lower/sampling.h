@@ -9,7 +9,14 @@
 
 namespace opcast {
 
-// The operands and attribute values of these three are those of their ONNX namesakes.
+// A batch of images as one row of channels for each pixel, in the compute type, then a row of zeros.
+struct PixelTable {
+  explicit PixelTable(Value images);
+  Value rows;
+  Dims sizes;  // of one image
+};
+
+// The values are those of GridSample's attributes.
 struct GridSampling {
   std::string mode;          // "linear", "nearest" or "cubic"
   std::string padding_mode;  // "zeros", "border" or "reflection"
@@ -24,7 +31,7 @@ struct RegionSampling {
   bool half_pixel = false;
 };
 // `images` says which image each bin reads, and broadcasts to [regions, height, width].
-Value sample_regions(Value x, Value boxes, Value images, const RegionSampling& how);
+Value sample_regions(const PixelTable& pixels, Value boxes, Value images, const RegionSampling& how);
 
 // [batch, channels, kernel height, kernel width, height, width], read at shifted positions.
 // The mask may be null.

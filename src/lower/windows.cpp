@@ -1,13 +1,11 @@
 #include "lower/windows.h"
 
-#include <cmath>
-#include <limits>
 #include <utility>
+
+#include "lower/numerics.h"
 
 namespace opcast {
 namespace {
-
-constexpr double kInfinity = std::numeric_limits<double>::infinity();
 
 // Replaces `axis` by two: the windows and their taps.
 Value take_windows(Value x, int64_t axis, const Windows& windows, const Operand& outside) {

@@ -91,14 +91,34 @@ Values grid_sample_from_gathers(const Rejected& at) {
                        at.attributes().int_or("align_corners", 0) != 0})};
 }
 
-Values roi_align_from_gathers(const Rejected& at) {
+RegionSampling region_sampling(const Rejected& at) {
   const Attributes& attributes = at.attributes();
   const char* usual = at.opset >= 16 ? "half_pixel" : "output_half_pixel";
-  const RegionSampling how{
+  return {
       attributes.int_or("output_height", 1), attributes.int_or("output_width", 1),
       attributes.int_or("sampling_ratio", 0), attributes.float_or("spatial_scale", 1),
       attributes.string_or("coordinate_transformation_mode", usual) == "half_pixel"};
-  return {sample_regions(at.input(0), at.input(1), unsqueeze(at.input(2), {1, 2}), how)};
+}
+
+// A detector's samples for all regions at once would take gigabytes.
+Values roi_align_region_by_region(const Rejected& at) {
+  const Value boxes = at.input(1);
+  if (boxes.dim(0) == 0) return {full(at.b, at.type().shape, 0, at.type().dtype)};
+  const PixelTable pixels(at.input(0));
+  const auto one_region = [&](Value index, const Values&) {
+    const Value row = unsqueeze(index, {0});
+    const Value pooled = sample_regions(pixels, gather(boxes, row, 0), gather(at.input(2), index, 0),
+                                        region_sampling(at));
+    return LoopStep{{}, {squeeze(pooled, {0})}, Value()};
+  };
+  const Value stacked = loop(at.b, at.b.size(boxes.dim(0)), Value(), {}, one_region).front();
+  return {cast(stacked, at.type().dtype)};
+}
+
+Values roi_align_at_once(const Rejected& at) {
+  const Value pooled = sample_regions(PixelTable(at.input(0)), at.input(1),
+                                      unsqueeze(at.input(2), {1, 2}), region_sampling(at));
+  return {cast(pooled, at.type().dtype)};
 }
 
 }  // namespace
@@ -110,7 +130,8 @@ void add_windowed_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::MaxPool, Tier::Detour, max_pool_from_windows);
   rewrites.add(Op::AveragePool, Tier::Detour, average_pool_from_windows);
   rewrites.add(Op::GridSample, Tier::Detour, grid_sample_from_gathers);
-  rewrites.add(Op::RoiAlign, Tier::Detour, roi_align_from_gathers);
+  rewrites.add(Op::RoiAlign, Tier::Detour, roi_align_region_by_region);
+  rewrites.add(Op::RoiAlign, Tier::Detour, roi_align_at_once);
 }
 
 }  // namespace opcast

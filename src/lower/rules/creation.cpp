@@ -1,15 +1,11 @@
 // Ops that make a tensor from numbers, and the triangular masks.
 #include <cmath>
-#include <numbers>
 
+#include "lower/numerics.h"
 #include "lower/rule.h"
 
 namespace opcast {
 namespace {
-
-DType dtype_or(const Call& c, DType otherwise) {
-  return c.has("dtype") ? c["dtype"].dtype() : otherwise;
-}
 
 // TorchScript passes a one-element tensor where the schema has a Scalar.
 Arg as_scalar(const Arg& argument) {
@@ -157,8 +153,31 @@ Rule triangle(bool upper) {
   };
 }
 
+// The rows, then the columns.
+Tensor triangle_coordinates(int64_t rows, int64_t columns, int64_t offset, bool upper) {
+  Ints coordinates;
+  Ints second;
+  for (int64_t i = 0; i < rows * columns; ++i) {
+    const int64_t diagonal = i % columns - i / columns;
+    if (upper ? diagonal < offset : diagonal > offset) continue;
+    coordinates.push_back(i / columns);
+    second.push_back(i % columns);
+  }
+  coordinates.insert(coordinates.end(), second.begin(), second.end());
+  return Tensor::from_ints(DType::I64, {2, std::ssize(second)}, coordinates);
+}
+
 Rule triangle_indices(bool upper) {
   return [upper](const Call& c) -> Arg {
+    const auto is_small = [&](const char* name) {
+      constexpr int64_t kLargestSide = 256;
+      return c[name].is_constant_number() && std::abs(c[name].number()) <= kLargestSide;
+    };
+    if (is_small("row") && is_small("col") && is_small("offset")) {
+      const Tensor listed =
+          triangle_coordinates(c["row"].integer(), c["col"].integer(), c["offset"].integer(), upper);
+      return cast(c.builder().constant(listed), dtype_or(c, DType::I64));
+    }
     const Value numbers = diagonal_numbers(c.builder(), c["row"].dim(), c["col"].dim());
     const Dim offset = c["offset"].dim();
     const Value kept = upper ? greater_equal(numbers, offset) : less_equal(numbers, offset);
@@ -179,7 +198,7 @@ Rule window(Value (*profile)(const Call&, Value)) {
 }
 
 Value harmonic(Value position, int order) {
-  return unary(Op::Cos, position * (2 * std::numbers::pi * order));
+  return unary(Op::Cos, position * (2 * kPi * order));
 }
 
 Value hann(const Call&, Value t) { return 0.5 - 0.5 * harmonic(t, 1); }

@@ -57,6 +57,9 @@ void add_dropout_rules(LoweringRules& rules) {
   rules.add("alpha_dropout", alpha_dropout(false));
   rules.add("feature_alpha_dropout", alpha_dropout(true));
   rules.add("native_dropout", lower_native_dropout);
+  rules.add("native_dropout_backward", [](const Call& c) {
+    return c.call("mul", {c.call("mul", {c["grad_output"], c["mask"]}), c["scale"]});
+  });
 }
 
 }  // namespace opcast

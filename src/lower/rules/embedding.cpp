@@ -1,7 +1,7 @@
 // Embedding tables and bags.
-#include <limits>
 
 #include "lower/indexing.h"
+#include "lower/numerics.h"
 #include "lower/rule.h"
 
 namespace opcast {
@@ -51,7 +51,7 @@ Value embedding_bag(const Call& c) {
   if (c.has("per_sample_weights")) {
     rows = rows * unsqueeze(cast(flatten(c.tensor("per_sample_weights")), wide), {1});
   }
-  const double start = mode == kMax ? -std::numeric_limits<double>::infinity() : 0.0;
+  const double start = mode == kMax ? -kInfinity : 0.0;
   Value result =
       scatter_combined(full(b, {bags + 1, table.dim(1)}, start, wide),
                        spread_along(bag, 0, rows.shape()), rows, 0, mode == kMax ? "max" : "add");

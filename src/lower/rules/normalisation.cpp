@@ -99,7 +99,7 @@ BatchNorm batch_norm(const Call& c, bool training) {
   return result;
 }
 
-// For the overloads whose schema does not own up to changing the running statistics.
+// For the overloads that change the running statistics in place.
 BatchNorm batch_norm_without_update(const Call& c) {
   if (c.flag("training")) note_lost_update(c);
   return batch_norm(c, c.flag("training"));
@@ -210,6 +210,11 @@ void add_normalisation_rules(LoweringRules& rules) {
             });
   rules.add({"_batch_norm_no_update", "cudnn_batch_norm"}, [](const Call& c) {
     const BatchNorm norm = batch_norm_without_update(c);
+    return Args{norm.output, norm.mean, norm.inverse_deviation, no_workspace(c)};
+  });
+  rules.add("_batch_norm_with_update", [](const Call& c) {
+    note_lost_update(c);
+    const BatchNorm norm = batch_norm(c, true);
     return Args{norm.output, norm.mean, norm.inverse_deviation, no_workspace(c)};
   });
   rules.add("_batch_norm_impl_index", [](const Call& c) {

@@ -1,8 +1,8 @@
 // Writing elements by position or by mask, with or without a reduction.
-#include <limits>
 #include <string>
 
 #include "lower/indexing.h"
+#include "lower/numerics.h"
 #include "lower/rule.h"
 
 namespace opcast {
@@ -19,7 +19,6 @@ std::string reduction_named(const std::string& name) {
 }
 
 Operand identity_of(const std::string& reduction, DType dtype) {
-  constexpr double kInfinity = std::numeric_limits<double>::infinity();
   if (reduction == "max")
     return is_float(dtype) ? Operand(-kInfinity) : Operand(lowest_integer(dtype));
   if (reduction == "min")

@@ -64,7 +64,7 @@ Arg lower_ps_roi_align(const Call& c) {
   const Value images = unsqueeze(images_of(c), {1, 2}) * bins +
                        reshape(iota(c.builder(), bins), {how.height, how.width});
   const Value planes = reshape(by_bin, {x.dim(0) * bins, channels, x.dim(2), x.dim(3)});
-  return Args{sample_regions(planes, boxes_of(c), images, how), Arg()};
+  return Args{cast(sample_regions(PixelTable(planes), boxes_of(c), images, how), x.dtype()), Arg()};
 }
 
 Arg lower_roi_pool(const Call& c) {

@@ -1,0 +1,1 @@
+"""Runs many small architectures through opcast and onnxruntime: `python -m tools.sweep`."""
