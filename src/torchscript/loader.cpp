@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "lower/quantization.h"
+#include "lower/parts/quantization.h"
 #include "torchscript/packed_weights.h"
 
 namespace opcast::script {

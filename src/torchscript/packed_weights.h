@@ -1,5 +1,5 @@
 // The native objects that hold a quantized layer's weights. Here each is a tuple of its parts, in
-// the order that lower/quantization.h gives.
+// the order that lower/parts/quantization.h gives.
 #pragma once
 
 #include <string>

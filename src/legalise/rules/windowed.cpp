@@ -2,9 +2,9 @@
 #include <string>
 
 #include "legalise/rewrites.h"
+#include "lower/parts/sampling.h"
+#include "lower/parts/windows.h"
 #include "lower/promotion.h"
-#include "lower/sampling.h"
-#include "lower/windows.h"
 
 namespace opcast {
 namespace {
@@ -94,10 +94,9 @@ Values grid_sample_from_gathers(const Rejected& at) {
 RegionSampling region_sampling(const Rejected& at) {
   const Attributes& attributes = at.attributes();
   const char* usual = at.opset >= 16 ? "half_pixel" : "output_half_pixel";
-  return {
-      attributes.int_or("output_height", 1), attributes.int_or("output_width", 1),
-      attributes.int_or("sampling_ratio", 0), attributes.float_or("spatial_scale", 1),
-      attributes.string_or("coordinate_transformation_mode", usual) == "half_pixel"};
+  return {attributes.int_or("output_height", 1), attributes.int_or("output_width", 1),
+          attributes.int_or("sampling_ratio", 0), attributes.float_or("spatial_scale", 1),
+          attributes.string_or("coordinate_transformation_mode", usual) == "half_pixel"};
 }
 
 // A detector's samples for all regions at once would take gigabytes.
@@ -107,8 +106,8 @@ Values roi_align_region_by_region(const Rejected& at) {
   const PixelTable pixels(at.input(0));
   const auto one_region = [&](Value index, const Values&) {
     const Value row = unsqueeze(index, {0});
-    const Value pooled = sample_regions(pixels, gather(boxes, row, 0), gather(at.input(2), index, 0),
-                                        region_sampling(at));
+    const Value pooled = sample_regions(pixels, gather(boxes, row, 0),
+                                        gather(at.input(2), index, 0), region_sampling(at));
     return LoopStep{{}, {squeeze(pooled, {0})}, Value()};
   };
   const Value stacked = loop(at.b, at.b.size(boxes.dim(0)), Value(), {}, one_region).front();

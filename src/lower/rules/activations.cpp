@@ -1,5 +1,5 @@
 // Activation functions and softmax.
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

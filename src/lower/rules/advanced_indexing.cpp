@@ -1,9 +1,9 @@
 // x[indices] and x[indices] = values, with integer tensors and masks.
 #include <algorithm>
 
-#include "lower/indexing.h"
+#include "lower/parts/indexing.h"
+#include "lower/parts/windows.h"
 #include "lower/rule.h"
-#include "lower/windows.h"
 
 namespace opcast {
 namespace {

@@ -1,8 +1,8 @@
 // Sums, products, quotients and powers of two operands.
 #include <cmath>
 
-#include "lower/iterating.h"
-#include "lower/numerics.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

@@ -1,5 +1,5 @@
 // Attention, and the fused layers of nn.MultiheadAttention and nn.TransformerEncoderLayer.
-#include "lower/attention.h"
+#include "lower/parts/attention.h"
 
 #include "lower/rule.h"
 

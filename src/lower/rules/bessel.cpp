@@ -1,6 +1,6 @@
 // Bessel and Airy functions. tools/generate_approximations.py says what each series stands for.
-#include "lower/numerics.h"
-#include "lower/special.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/special.h"
 
 namespace opcast {
 namespace {

@@ -1,5 +1,5 @@
 // Comparisons, tests of single elements, and choices between elements.
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

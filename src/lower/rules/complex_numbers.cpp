@@ -3,8 +3,8 @@
 #include <functional>
 #include <string>
 
-#include "lower/complex_parts.h"
-#include "lower/numerics.h"
+#include "lower/parts/complex_parts.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

@@ -1,5 +1,5 @@
 // Convolutions, and the ops that move patches of an image.
-#include "lower/spatial.h"
+#include "lower/parts/spatial.h"
 
 namespace opcast {
 namespace {

@@ -1,8 +1,8 @@
 // Distinct elements and histograms.
-#include "lower/iterating.h"
-#include "lower/numerics.h"
-#include "lower/ordering.h"
-#include "lower/reducing.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/ordering.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

@@ -1,7 +1,7 @@
 // Ops that make a tensor from numbers, and the triangular masks.
 #include <cmath>
 
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 #include "lower/rule.h"
 
 namespace opcast {
@@ -174,8 +174,8 @@ Rule triangle_indices(bool upper) {
       return c[name].is_constant_number() && std::abs(c[name].number()) <= kLargestSide;
     };
     if (is_small("row") && is_small("col") && is_small("offset")) {
-      const Tensor listed =
-          triangle_coordinates(c["row"].integer(), c["col"].integer(), c["offset"].integer(), upper);
+      const Tensor listed = triangle_coordinates(c["row"].integer(), c["col"].integer(),
+                                                 c["offset"].integer(), upper);
       return cast(c.builder().constant(listed), dtype_or(c, DType::I64));
     }
     const Value numbers = diagonal_numbers(c.builder(), c["row"].dim(), c["col"].dim());
@@ -197,9 +197,7 @@ Rule window(Value (*profile)(const Call&, Value)) {
   };
 }
 
-Value harmonic(Value position, int order) {
-  return unary(Op::Cos, position * (2 * kPi * order));
-}
+Value harmonic(Value position, int order) { return unary(Op::Cos, position * (2 * kPi * order)); }
 
 Value hann(const Call&, Value t) { return 0.5 - 0.5 * harmonic(t, 1); }
 Value hamming(const Call& c, Value t) {

@@ -1,9 +1,9 @@
 // Norms of vectors and matrices, and the distances that they give.
 #include <cmath>
 
-#include "lower/matrices.h"
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/matrices.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

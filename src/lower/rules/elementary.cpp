@@ -2,7 +2,7 @@
 #include <cmath>
 #include <numbers>
 
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

@@ -1,7 +1,7 @@
 // Embedding tables and bags.
 
-#include "lower/indexing.h"
-#include "lower/numerics.h"
+#include "lower/parts/indexing.h"
+#include "lower/parts/numerics.h"
 #include "lower/rule.h"
 
 namespace opcast {

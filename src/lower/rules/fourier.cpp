@@ -2,8 +2,8 @@
 #include <cstdint>
 #include <string>
 
-#include "lower/complex_parts.h"
-#include "lower/numerics.h"
+#include "lower/parts/complex_parts.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

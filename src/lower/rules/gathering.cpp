@@ -1,5 +1,5 @@
 // Reading elements by position or by mask.
-#include "lower/indexing.h"
+#include "lower/parts/indexing.h"
 #include "lower/rule.h"
 
 namespace opcast {

@@ -1,8 +1,8 @@
 // Ops that work on groups of elements: segments, combinations, chunks and prefixes.
 #include <string>
 
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

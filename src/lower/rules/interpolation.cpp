@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "lower/resampling.h"
-#include "lower/spatial.h"
+#include "lower/parts/resampling.h"
+#include "lower/parts/spatial.h"
 
 namespace opcast {
 namespace {

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <numbers>
 
-#include "lower/matrices.h"
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/matrices.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

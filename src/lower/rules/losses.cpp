@@ -2,9 +2,9 @@
 #include <functional>
 #include <utility>
 
-#include "lower/iterating.h"
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

@@ -1,5 +1,5 @@
 // Batch, instance, group, layer, RMS and weight normalisation.
-#include "lower/spatial.h"
+#include "lower/parts/spatial.h"
 
 namespace opcast {
 namespace {

@@ -3,7 +3,7 @@
 #include <utility>
 #include <vector>
 
-#include "lower/attention.h"
+#include "lower/parts/attention.h"
 #include "lower/rule.h"
 
 namespace opcast {

@@ -1,5 +1,5 @@
 // Between padded batches, packed sequences and lists of sequences.
-#include "lower/packed_sequence.h"
+#include "lower/parts/packed_sequence.h"
 #include "lower/rule.h"
 
 namespace opcast {

@@ -2,8 +2,8 @@
 #include <functional>
 #include <string>
 
-#include "lower/iterating.h"
-#include "lower/numerics.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

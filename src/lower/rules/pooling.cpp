@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "lower/spatial.h"
+#include "lower/parts/spatial.h"
 
 namespace opcast {
 namespace {

@@ -1,8 +1,8 @@
 // Products of vectors and matrices.
 #include <algorithm>
 
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

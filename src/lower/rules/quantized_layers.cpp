@@ -5,7 +5,7 @@
 #include <string>
 #include <utility>
 
-#include "lower/quantization.h"
+#include "lower/parts/quantization.h"
 #include "lower/rule.h"
 
 namespace opcast {

@@ -1,6 +1,6 @@
 // Quantization on ordinary tensors: fake-quantize, and the `quantized_decomposed` ops of
 // torch.export.
-#include "lower/quantization.h"
+#include "lower/parts/quantization.h"
 #include "lower/rule.h"
 
 namespace opcast {

@@ -2,7 +2,7 @@
 // DequantizeLinear, the float op, and QuantizeLinear, which runtimes fuse into integer kernels.
 #include <utility>
 
-#include "lower/quantization.h"
+#include "lower/parts/quantization.h"
 #include "lower/rule.h"
 
 namespace opcast {

@@ -4,8 +4,8 @@
 #include <functional>
 #include <utility>
 
-#include "lower/numerics.h"
-#include "lower/ordering.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/ordering.h"
 
 namespace opcast {
 namespace {

@@ -2,7 +2,7 @@
 #include <optional>
 #include <vector>
 
-#include "lower/packed_sequence.h"
+#include "lower/parts/packed_sequence.h"
 #include "lower/rule.h"
 
 namespace opcast {

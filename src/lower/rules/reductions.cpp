@@ -1,6 +1,6 @@
 // Sums, products, extremes and scans along axes.
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

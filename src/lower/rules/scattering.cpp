@@ -1,8 +1,8 @@
 // Writing elements by position or by mask, with or without a reduction.
 #include <string>
 
-#include "lower/indexing.h"
-#include "lower/numerics.h"
+#include "lower/parts/indexing.h"
+#include "lower/parts/numerics.h"
 #include "lower/rule.h"
 
 namespace opcast {

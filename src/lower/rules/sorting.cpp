@@ -1,7 +1,7 @@
 // Sorting, and the statistics that depend on order.
-#include "lower/numerics.h"
-#include "lower/ordering.h"
-#include "lower/reducing.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/ordering.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

@@ -2,8 +2,8 @@
 #include <cmath>
 #include <numbers>
 
-#include "lower/numerics.h"
-#include "lower/special.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/special.h"
 
 namespace opcast {
 namespace {

@@ -2,10 +2,10 @@
 // their signs are LAPACK's own choice, which no graph can repeat.
 #include <cmath>
 
-#include "lower/matrices.h"
-#include "lower/numerics.h"
-#include "lower/ordering.h"
-#include "lower/reducing.h"
+#include "lower/parts/matrices.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/ordering.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

@@ -1,7 +1,7 @@
 // Moments, and the differences and integrals of sampled functions.
-#include "lower/matrices.h"
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/matrices.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

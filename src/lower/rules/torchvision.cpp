@@ -1,8 +1,8 @@
 // The operators that torchvision adds.
 #include <algorithm>
 
+#include "lower/parts/sampling.h"
 #include "lower/rule.h"
-#include "lower/sampling.h"
 
 namespace opcast {
 namespace {

@@ -1,8 +1,8 @@
 // grid_sample and affine_grid.
 #include <array>
 
+#include "lower/parts/sampling.h"
 #include "lower/rule.h"
-#include "lower/sampling.h"
 
 namespace opcast {
 namespace {

@@ -1,4 +1,4 @@
-#include "lower/special.h"
+#include "lower/parts/special.h"
 
 #include <array>
 #include <cmath>
@@ -6,8 +6,8 @@
 #include <sstream>
 #include <string>
 
-#include "lower/iterating.h"
-#include "lower/numerics.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
 #include "support/embedded.h"
 
 namespace opcast {

@@ -1,4 +1,4 @@
-#include "lower/resampling.h"
+#include "lower/parts/resampling.h"
 
 #include <numbers>
 

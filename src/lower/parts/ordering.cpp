@@ -1,10 +1,10 @@
-#include "lower/ordering.h"
+#include "lower/parts/ordering.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "lower/iterating.h"
-#include "lower/numerics.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

@@ -1,9 +1,9 @@
-#include "lower/attention.h"
+#include "lower/parts/attention.h"
 
 #include <algorithm>
 
-#include "lower/numerics.h"
-#include "lower/windows.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/windows.h"
 
 namespace opcast {
 namespace {

@@ -1,4 +1,4 @@
-#include "lower/complex_parts.h"
+#include "lower/parts/complex_parts.h"
 
 namespace opcast {
 

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include "lower/parts/windows.h"
 #include "lower/rule.h"
-#include "lower/windows.h"
 
 namespace opcast {
 

@@ -1,4 +1,4 @@
-#include "lower/indexing.h"
+#include "lower/parts/indexing.h"
 
 #include "lower/promotion.h"
 

@@ -1,4 +1,4 @@
-#include "lower/iterating.h"
+#include "lower/parts/iterating.h"
 
 namespace opcast {
 

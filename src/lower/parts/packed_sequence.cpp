@@ -1,7 +1,7 @@
-#include "lower/packed_sequence.h"
+#include "lower/parts/packed_sequence.h"
 
-#include "lower/indexing.h"
-#include "lower/windows.h"
+#include "lower/parts/indexing.h"
+#include "lower/parts/windows.h"
 
 namespace opcast {
 

@@ -5,11 +5,12 @@
 #include <string>
 
 #include "build/ops.h"
-#include "lower/windows.h"
+#include "lower/parts/windows.h"
 
 namespace opcast {
 
-// A batch of images as one row of channels for each pixel, in the compute type, then a row of zeros.
+// A batch of images as one row of channels for each pixel, in the compute type, then a row of
+// zeros.
 struct PixelTable {
   explicit PixelTable(Value images);
   Value rows;
@@ -31,7 +32,8 @@ struct RegionSampling {
   bool half_pixel = false;
 };
 // `images` says which image each bin reads, and broadcasts to [regions, height, width].
-Value sample_regions(const PixelTable& pixels, Value boxes, Value images, const RegionSampling& how);
+Value sample_regions(const PixelTable& pixels, Value boxes, Value images,
+                     const RegionSampling& how);
 
 // [batch, channels, kernel height, kernel width, height, width], read at shifted positions.
 // The mask may be null.

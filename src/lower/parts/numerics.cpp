@@ -1,4 +1,4 @@
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 
 #include <utility>
 

@@ -1,11 +1,11 @@
 // Each step works on the whole matrix under a mask, so that shapes never change within a loop.
-#include "lower/matrices.h"
+#include "lower/parts/matrices.h"
 
 #include <utility>
 
-#include "lower/iterating.h"
-#include "lower/numerics.h"
-#include "lower/reducing.h"
+#include "lower/parts/iterating.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/reducing.h"
 
 namespace opcast {
 namespace {

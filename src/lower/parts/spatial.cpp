@@ -1,4 +1,4 @@
-#include "lower/spatial.h"
+#include "lower/parts/spatial.h"
 
 #include <utility>
 

@@ -1,9 +1,9 @@
-#include "lower/reducing.h"
+#include "lower/parts/reducing.h"
 
 #include <algorithm>
 #include <cmath>
 
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 

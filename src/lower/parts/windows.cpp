@@ -1,8 +1,8 @@
-#include "lower/windows.h"
+#include "lower/parts/windows.h"
 
 #include <utility>
 
-#include "lower/numerics.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {

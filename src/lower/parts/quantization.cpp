@@ -1,4 +1,4 @@
-#include "lower/quantization.h"
+#include "lower/parts/quantization.h"
 
 #include "build/ops.h"
 #include "lower/promotion.h"

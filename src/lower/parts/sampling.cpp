@@ -1,9 +1,9 @@
-#include "lower/sampling.h"
+#include "lower/parts/sampling.h"
 
 #include <vector>
 
-#include "lower/numerics.h"
-#include "lower/resampling.h"
+#include "lower/parts/numerics.h"
+#include "lower/parts/resampling.h"
 
 namespace opcast {
 namespace {
@@ -113,14 +113,16 @@ Value sample_grid(Value x, Value grid, const GridSampling& how) {
   return cast(move_axis(blend(PixelTable(x), images, axes), -1, 1), x.dtype());
 }
 
-Value sample_regions(const PixelTable& pixels, Value boxes, Value images, const RegionSampling& how) {
+Value sample_regions(const PixelTable& pixels, Value boxes, Value images,
+                     const RegionSampling& how) {
   const Value corners = unsqueeze(widened(boxes), {2}) * how.scale - (how.half_pixel ? 0.5 : 0.0);
   const auto corner = [&](int64_t i) { return narrow(corners, 1, i, 1); };
   const auto with_axis = [](const Taps& taps, int64_t axis) {
     return Taps{unsqueeze(taps.positions, {axis}), unsqueeze(taps.weights, {axis})};
   };
   const Taps rows = with_axis(bin_taps(corner(1), corner(3), pixels.sizes[0], how.height, how), 2);
-  const Taps columns = with_axis(bin_taps(corner(0), corner(2), pixels.sizes[1], how.width, how), 1);
+  const Taps columns =
+      with_axis(bin_taps(corner(0), corner(2), pixels.sizes[1], how.width, how), 1);
   return move_axis(blend(pixels, images, {rows, columns}), -1, 1);
 }
 
