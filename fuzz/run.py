@@ -38,7 +38,9 @@ def make_seeds() -> dict[str, set[bytes]]:
     seeds: dict[str, set[bytes]] = defaultdict(set)
     for entry in json.loads((ARCHIVES / "manifest.json").read_text()):
         data = (ARCHIVES / entry["file"]).read_bytes()
-        records = {name: record for name, record in records_of(data).items() if "sample_inputs" not in name}
+        records = {
+            name: record for name, record in records_of(data).items() if "sample_inputs" not in name
+        }
         specs = [spec.encode() for spec in entry["inputs"]]
         seeds["archive"].add(data)
         seeds["input_spec"].update(specs)
@@ -50,7 +52,9 @@ def make_seeds() -> dict[str, set[bytes]]:
             seeds["pickle"].add(joined({n: r for n, r in records.items() if n.startswith("data")}))
             seeds["torchscript_source"].update(r for n, r in records.items() if n.endswith(".py"))
     for test in (ROOT / "tests" / "core").rglob("*.cpp"):
-        seeds["ir_text"].update(re.findall(rb'R"\((\s*graph\(.*?\n\s*}\s*)\)"', test.read_bytes(), re.DOTALL))
+        seeds["ir_text"].update(
+            re.findall(rb'R"\((\s*graph\(.*?\n\s*}\s*)\)"', test.read_bytes(), re.DOTALL)
+        )
     seeds["profile"].update(path.read_bytes() for path in (ROOT / "data" / "targets").iterdir())
     return seeds
 
@@ -76,7 +80,9 @@ def main() -> int:
     parser.add_argument("--seconds", type=int, default=600, help="for each target")
     arguments = parser.parse_intermixed_args()
     names = arguments.targets or list(seeds)
-    failed = [name for name in names if not fuzz(arguments.build, name, seeds[name], arguments.seconds)]
+    failed = [
+        name for name in names if not fuzz(arguments.build, name, seeds[name], arguments.seconds)
+    ]
     print(f"findings in: {', '.join(failed) or 'none'}")
     return int(bool(failed))
 

@@ -27,7 +27,8 @@ Records split_records(std::string_view input) {
     input.remove_prefix(at + kMark.size());
     const std::string_view record = input.substr(0, input.find(kMark));
     const size_t name_size = std::min(record.find('\n'), record.size());
-    records.emplace(record.substr(0, name_size), record.substr(std::min(name_size + 1, record.size())));
+    records.emplace(record.substr(0, name_size),
+                    record.substr(std::min(name_size + 1, record.size())));
   }
   return records;
 }
@@ -36,7 +37,9 @@ void archive(std::string_view input) {
   records_of(identify(own_bytes(std::string(input)), "input").archive);
 }
 
-void pickle(std::string_view input) { read_pickle(archive_of(split_records(input)), "data.pkl", "data/"); }
+void pickle(std::string_view input) {
+  read_pickle(archive_of(split_records(input)), "data.pkl", "data/");
+}
 
 void graph_json(std::string_view input) { read_pt2(archive_of(split_records(input))); }
 
@@ -61,14 +64,16 @@ void conversion(std::string_view input) {
   CompileOptions options{.opset = 9 + static_cast<int>(input.size() % 10)};
   options.suggest_opset = false;
   const std::string specs = records["specs"];
-  for (size_t start = 0, end = specs.find('\n'); end != std::string::npos; end = specs.find('\n', start)) {
+  for (size_t start = 0, end = specs.find('\n'); end != std::string::npos;
+       end = specs.find('\n', start)) {
     options.lowering.inputs.push_back(parse_input_spec(specs.substr(start, end - start)));
     start = end + 1;
   }
   const ModelFile file = identify(own_bytes(write_zip(records)), "input");
-  const Compiled compiled = compile(file.format == ModelFormat::Pt2 ? exported_front_end(read_pt2(file.archive))
-                                                                    : torchscript_front_end(file.archive),
-                                    options);
+  const Compiled compiled =
+      compile(file.format == ModelFormat::Pt2 ? exported_front_end(read_pt2(file.archive))
+                                              : torchscript_front_end(file.archive),
+              options);
   serialize_model(*compiled.graph, {.opset = compiled.opset});
 }
 

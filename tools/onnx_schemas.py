@@ -53,7 +53,7 @@ def dtypes_of(type_strings: list[str], wrapper: str = "{}") -> list[str]:
 
 
 def principal_parameter(schema: defs.OpSchema) -> defs.OpSchema.FormalParameter:
-    """The input or output whose dtype names a kernel. src/target/check.cpp makes the same choice."""
+    """The input or output whose dtype names a kernel, as in src/target/check.cpp."""
     if schema.name in ("Where", "OneHot", "QuantizeLinear", "ConstantOfShape", "If", "Loop"):
         return schema.outputs[0]
     return (schema.inputs or schema.outputs)[0]

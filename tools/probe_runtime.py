@@ -139,7 +139,8 @@ def main() -> None:
         print(text, end="")
         return
     header = (
-        f"# Measured on {arguments.runtime} {runtime.version} by tools/probe_runtime.py; do not edit.\n"
+        f"# Measured on {arguments.runtime} {runtime.version} "
+        "by tools/probe_runtime.py; do not edit.\n"
         "# OP FIRST LAST, the dtypes that it runs on, then those that show each defect.\n"
     )
     (ROOT / f"data/kernels/{arguments.runtime}.txt").write_text(header + text)

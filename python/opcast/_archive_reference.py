@@ -10,10 +10,9 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch.export.pt2_archive._package import load_pt2
 from torch.utils import _pytree as pytree
-
-import torch
 
 from . import _intermediates
 from ._capture import Capture

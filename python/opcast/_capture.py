@@ -10,11 +10,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree as pytree
-
-import torch
 
 from ._axes import Axes, Sizer
 from ._branches import Branch, recording_branches
@@ -185,7 +184,9 @@ def _export(
             )
         except Exception as error:
             raise CaptureFailed from error
-    capture = Capture(_without_transforms(program), "model.", flat.seen.result, axes, flat.seen.branches)
+    capture = Capture(
+        _without_transforms(program), "model.", flat.seen.result, axes, flat.seen.branches
+    )
     read = {id(constant) for constant in program.constants.values()}
     lost = [name for name, tensor in flat.seen.replaced if id(tensor) in read]
     for name in dict.fromkeys(lost + flat.seen.resized_buffers):

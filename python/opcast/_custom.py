@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch.fx import GraphModule, Node
-
 import torch
+from torch.fx import GraphModule, Node
 
 from . import _functions
 from ._capture import Capture

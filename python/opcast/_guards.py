@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy
+import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
-
-import torch
 
 from ._axes import Sizer, by_name
 from ._branches import Branch
@@ -128,11 +127,15 @@ def _spelled(changes: Changes) -> str:
 
 def _slices_taken_as_full(capture: Capture) -> Iterator[Branch]:
     """`x[:2]` has a fixed size only because capture takes a dynamic size to be at least 2."""
-    for node in capture.program.graph.find_nodes(op="call_function", target=torch.ops.aten.slice.Tensor):
+    for node in capture.program.graph.find_nodes(
+        op="call_function", target=torch.ops.aten.slice.Tensor
+    ):
         axis = node.args[1] if len(node.args) > 1 else 0
         whole, part = node.args[0].meta["val"].shape[axis], node.meta["val"].shape[axis]
         if statically_known_true(part == 2) and isinstance(whole, torch.SymInt):
-            yield Branch(sympy.Ge(whole.node.expr, 2), origin_of(node, capture.prefix), is_users=True)
+            yield Branch(
+                sympy.Ge(whole.node.expr, 2), origin_of(node, capture.prefix), is_users=True
+            )
 
 
 def _suspects(capture: Capture, search: _Search) -> list[Branch]:

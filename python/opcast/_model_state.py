@@ -12,7 +12,6 @@ from ._lock import CAPTURE_LOCK
 from ._structure import Call, flat_outputs
 
 
-
 def _modules(model: Any) -> list[torch.nn.Module]:
     return list(model.modules()) if isinstance(model, torch.nn.Module) else []
 

@@ -18,7 +18,6 @@ from ._options import WriteOptions
 
 if TYPE_CHECKING:
     import onnx
-
     import torch
 
 Destination = str | os.PathLike[str] | IO[bytes]

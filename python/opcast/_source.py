@@ -14,9 +14,8 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 from unittest import mock
 
-from torch.fx.proxy import TracerBase
-
 import torch
+from torch.fx.proxy import TracerBase
 
 from ._errors import Origin
 

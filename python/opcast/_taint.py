@@ -9,10 +9,9 @@ import enum
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
+import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
-
-import torch
 
 from ._errors import Origin
 from ._source import current_origin, only_validates

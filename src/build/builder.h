@@ -48,9 +48,9 @@ class Builder {
   Value constant(Tensor tensor, std::string name = {});
   Value scalar(double value, DType dtype);
   Value integer(int64_t value, DType dtype = DType::I64);
-  Value ints(const Ints& values);   // an int64 vector
-  Value size(const Dim& dim);       // an int64 scalar
-  Value sizes(const Dims& dims);    // an int64 vector
+  Value ints(const Ints& values);  // an int64 vector
+  Value size(const Dim& dim);      // an int64 scalar
+  Value sizes(const Dims& dims);   // an int64 vector
   // The value of a one-element integer or bool tensor: its contents, or else a new symbol.
   Dim as_dim(Value value, Interval range = {});
 

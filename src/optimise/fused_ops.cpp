@@ -155,8 +155,8 @@ Value before_half_turn(Value value) {
 // Whether the node looks up or slices a table without touching its last axis.
 bool picks_rows(const Node& node) {
   if (node.op != Op::Gather && node.op != Op::Slice) return false;
-  const std::optional<Ints> axes =
-      node.op == Op::Gather ? Ints{node.attributes.int_or("axis", 0)} : constant_ints(node.input(3));
+  const std::optional<Ints> axes = node.op == Op::Gather ? Ints{node.attributes.int_or("axis", 0)}
+                                                         : constant_ints(node.input(3));
   const int64_t rank = node.input(0).rank();
   const auto is_last = [&](int64_t axis) { return wrap_axis(axis, rank) == rank - 1; };
   return axes && std::ranges::none_of(*axes, is_last);

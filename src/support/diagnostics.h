@@ -37,10 +37,10 @@ std::string to_string(const Note& note);
 
 // A place that cannot be compiled as asked.
 struct Refusal {
-  OriginPtr origin;     // may be null
-  std::string types;    // of the operands: "float32[batch,4], int64[]"
-  std::string reason;   // the limit that was hit
-  std::string advice;   // a way out
+  OriginPtr origin;    // may be null
+  std::string types;   // of the operands: "float32[batch,4], int64[]"
+  std::string reason;  // the limit that was hit
+  std::string advice;  // a way out
 };
 std::string to_string(const Refusal& refusal);
 

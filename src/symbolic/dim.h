@@ -75,7 +75,9 @@ std::optional<bool> decide_equal(const Dim& a, const Dim& b);
 std::optional<bool> decide_less_equal(const Dim& a, const Dim& b);
 inline bool known_le(const Dim& a, const Dim& b) { return decide_less_equal(a, b).value_or(false); }
 inline bool known_lt(const Dim& a, const Dim& b) { return !decide_less_equal(b, a).value_or(true); }
-inline bool known_different(const Dim& a, const Dim& b) { return !decide_equal(a, b).value_or(true); }
+inline bool known_different(const Dim& a, const Dim& b) {
+  return !decide_equal(a, b).value_or(true);
+}
 
 // Replaces each symbol by what `replacement` returns for it.
 Dim substitute(const Dim& dim, const std::function<Dim(const Dim& symbol)>& replacement);

@@ -11,15 +11,34 @@ namespace opcast {
 
 // Complex and quantized types exist only while lowering (see Op::AsComplex and Op::AsQuantized).
 enum class DType : uint8_t {
-  Bool, U8, I8, I16, I32, I64, U16, U32, U64,
-  F16, BF16, F32, F64, F8E4M3, F8E5M2,
-  C64, C128, QInt8, QUInt8, QInt32,
+  Bool,
+  U8,
+  I8,
+  I16,
+  I32,
+  I64,
+  U16,
+  U32,
+  U64,
+  F16,
+  BF16,
+  F32,
+  F64,
+  F8E4M3,
+  F8E5M2,
+  C64,
+  C128,
+  QInt8,
+  QUInt8,
+  QInt32,
 };
 inline constexpr int kDTypeCount = static_cast<int>(DType::QInt32) + 1;
 
 constexpr bool is_integer(DType t) { return t >= DType::U8 && t <= DType::U64; }  // not Bool
 constexpr bool is_integer_or_bool(DType t) { return t <= DType::U64; }
-constexpr bool is_unsigned(DType t) { return t == DType::U8 || (t >= DType::U16 && t <= DType::U64); }
+constexpr bool is_unsigned(DType t) {
+  return t == DType::U8 || (t >= DType::U16 && t <= DType::U64);
+}
 constexpr bool is_float(DType t) { return t >= DType::F16 && t <= DType::F8E5M2; }
 constexpr bool is_half(DType t) { return t == DType::F16 || t == DType::BF16; }
 constexpr bool is_complex(DType t) { return t == DType::C64 || t == DType::C128; }

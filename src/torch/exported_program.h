@@ -47,8 +47,8 @@ struct ExportedCall {
   // An empty name means positional.
   std::vector<std::pair<std::string, ExportedArgument>> arguments;
   std::vector<ExportedValue> results;  // one for each returned value; there is no getitem
-  std::string schema;  // as torch prints it, for an op from outside aten, if known
-  Origin origin;       // `call` and `op` are filled in later
+  std::string schema;                  // as torch prints it, for an op from outside aten, if known
+  Origin origin;                       // `call` and `op` are filled in later
 };
 
 struct ExportedGraph {
@@ -76,8 +76,8 @@ struct ExportedOutput {
 // start at 2 or below.
 struct ExportedProgram {
   ExportedGraph graph;
-  std::vector<ExportedInput> inputs;    // parallel to graph.inputs
-  std::vector<ExportedOutput> outputs;  // parallel to graph.outputs
+  std::vector<ExportedInput> inputs;                          // parallel to graph.inputs
+  std::vector<ExportedOutput> outputs;                        // parallel to graph.outputs
   std::vector<std::pair<std::string, std::string>> metadata;  // for the file: guards, out_spec
 };
 

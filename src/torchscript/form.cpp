@@ -88,7 +88,8 @@ bool predates_region(const Machine& machine, const Datum& datum) {
   // With state, the regions are whole calls, and an input is another tensor in each.
   if (machine.regions.empty() || machine.lowering.options().state_io) return false;
   if (datum.is(Datum::Kind::Cell)) return machine.heap.predates_begin(datum.cell());
-  return datum.is_tensor() && machine.memory.base_of(datum.arg().handle()) == datum.arg().handle() &&
+  return datum.is_tensor() &&
+         machine.memory.base_of(datum.arg().handle()) == datum.arg().handle() &&
          !machine.memory.is_newer(datum.arg().handle(), machine.regions.back());
 }
 

@@ -34,7 +34,7 @@ struct Form {
   };
   Kind kind = Kind::Undefined;
   std::optional<Datum> fixed;  // if it is the same on every path
-  bool is_outer = false;  // `fixed` is a tensor or a cell from before the region
+  bool is_outer = false;       // `fixed` is a tensor or a cell from before the region
   std::string reason;          // of a Broken
 
   DType dtype = DType::F32;

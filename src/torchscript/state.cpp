@@ -51,7 +51,9 @@ bool remembers_a_size(const Form& form) {
 
 // Whether the saved state can be fed like any later one.
 bool keeps_its_types(const StatefulCall& call, const Picture& forms) {
-  const auto is_irregular = [](const auto& entry) { return find_broken(entry.second) != nullptr || remembers_a_size(entry.second); };
+  const auto is_irregular = [](const auto& entry) {
+    return find_broken(entry.second) != nullptr || remembers_a_size(entry.second);
+  };
   const auto is_static = [](const std::optional<Dim>& size) { return size && size->is_static(); };
   return std::ranges::none_of(forms, is_irregular) &&
          std::ranges::all_of(state_leaves(call, forms), [&](const Leaf& leaf) {

@@ -90,9 +90,14 @@ OTHERS = {
 @pytest.mark.parametrize("name", LAYERS)
 def test_layer_keeps_its_weights_in_8_bits(name, form):
     make, shape = LAYERS[name]
-    model, example = quantized(make(), shape, per_channel=form != "traced"), (torch.randn(2, *shape),)
+    model, example = (
+        quantized(make(), shape, per_channel=form != "traced"),
+        (torch.randn(2, *shape),),
+    )
     compiled = torch.jit.trace(model, example) if form == "traced" else torch.jit.script(model)
-    program = export(torch.jit.freeze(compiled) if form == "frozen" else compiled, example, dynamic=BATCH)
+    program = export(
+        torch.jit.freeze(compiled) if form == "frozen" else compiled, example, dynamic=BATCH
+    )
     assert_within_a_step(program, model, shape)
     weights = [tensor for tensor in program.model_proto.graph.initializer if len(tensor.dims) > 1]
     assert [tensor.data_type for tensor in weights] == [onnx.TensorProto.INT8]
@@ -101,11 +106,15 @@ def test_layer_keeps_its_weights_in_8_bits(name, form):
 @pytest.mark.parametrize("name", OTHERS)
 def test_other_op(name):
     model, example = quantized(OTHERS[name](), IMAGE), (torch.randn(2, *IMAGE),)
-    assert_within_a_step(export(torch.jit.trace(model, example), example, dynamic=BATCH), model, IMAGE)
+    assert_within_a_step(
+        export(torch.jit.trace(model, example), example, dynamic=BATCH), model, IMAGE
+    )
 
 
 def test_onnxruntime_fuses_the_layers(tmp_path):
-    layers = nn.Sequential(LAYERS["conv_relu"][0](), Arithmetic("add"), nn.Flatten(), nn.Linear(96, 3))
+    layers = nn.Sequential(
+        LAYERS["conv_relu"][0](), Arithmetic("add"), nn.Flatten(), nn.Linear(96, 3)
+    )
     example = (torch.randn(2, *IMAGE),)
     program = export(torch.jit.trace(quantized(layers, IMAGE, per_channel=True), example), example)
     options = onnxruntime.SessionOptions()
@@ -126,7 +135,9 @@ def test_onnxruntime_fuses_the_layers(tmp_path):
     ],
 )
 def test_dynamic_linear(config):
-    model = quantization.quantize_dynamic(nn.Sequential(nn.Linear(8, 5)).eval(), {nn.Linear: config})
+    model = quantization.quantize_dynamic(
+        nn.Sequential(nn.Linear(8, 5)).eval(), {nn.Linear: config}
+    )
     inputs = [(torch.randn(2, 3, 8),), (torch.rand(4, 3, 8) + 1,), (torch.zeros(1, 3, 8),)]
     check(torch.jit.script(model), inputs, dynamic=BATCH)
 
@@ -139,7 +150,9 @@ def test_a_quantized_output_is_refused():
 SCALES, ZEROS = torch.tensor([0.1, 0.02, 0.3]), torch.tensor([0, 3, 7], dtype=torch.int32)
 
 
-@pytest.mark.parametrize(("low", "high"), [(0, 255), (-128, 127), (0, 15), (-127, 127), (-999, 999)])
+@pytest.mark.parametrize(
+    ("low", "high"), [(0, 255), (-128, 127), (0, 15), (-127, 127), (-999, 999)]
+)
 def test_fake_quantize(low, high):
     def function(x):
         return (

@@ -184,7 +184,13 @@ def test_region_pooling(opset):
     def example(count):
         return torch.randn(2, 12, 9, 10), torch.cat([torch.randint(2, (count, 1)), boxes(count)], 1)
 
-    check(pool, [example(5), example(8), example(0)], opset=opset, dynamic={1: {0: "regions"}}, notes=None)
+    check(
+        pool,
+        [example(5), example(8), example(0)],
+        opset=opset,
+        dynamic={1: {0: "regions"}},
+        notes=None,
+    )
 
 
 def test_suppression_leaves_inverted_boxes_alone():

@@ -389,7 +389,9 @@ def test_traced_sizes_stay_dynamic_and_traced_numbers_stay_weak():
         half = x[: x.size(0) // 2 + 1].reshape(-1, x.shape[1], 1)
         return half * 0.5, (x > 0).long() * 0.5, x.sum() * 0.5, torch.arange(x.size(0))
 
-    loaded = session(export(torch.jit.trace(function, matrices()[0]), matrices()[0], dynamic=ROWS).model_proto)
+    loaded = session(
+        export(torch.jit.trace(function, matrices()[0]), matrices()[0], dynamic=ROWS).model_proto
+    )
     for (x,) in matrices():
         assert_same(loaded.run(None, {"x": x.numpy()}), eager(function, (x,)))
 
@@ -428,8 +430,15 @@ def encoder():
 
 def convolutional():
     return nn.Sequential(
-        nn.Conv1d(5, 4, 3, padding=1), nn.BatchNorm1d(4), nn.ReLU(True), nn.Upsample(scale_factor=2),
-        nn.GroupNorm(2, 4), nn.MaxPool1d(2), nn.Dropout(), nn.AdaptiveAvgPool1d(1), nn.Softmax(1),
+        nn.Conv1d(5, 4, 3, padding=1),
+        nn.BatchNorm1d(4),
+        nn.ReLU(True),
+        nn.Upsample(scale_factor=2),
+        nn.GroupNorm(2, 4),
+        nn.MaxPool1d(2),
+        nn.Dropout(),
+        nn.AdaptiveAvgPool1d(1),
+        nn.Softmax(1),
     )
 
 

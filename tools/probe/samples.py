@@ -64,7 +64,8 @@ QUANTISATION: list[Data | Fixed | None] = [Fixed(0.5, "float32"), Fixed(3, None)
 _ELEMENTWISE = [
     *_each("Identity Abs Neg Sign Relu BitwiseNot", [X], growth="all", non_finite=True),
     *_each(
-        "Cast Exp Erf Floor Ceil Round Sin Cos Atan Sinh Cosh Tanh Asinh Not IsNaN IsInf LeakyRelu Elu "
+        "Cast Exp Erf Floor Ceil Round Sin Cos Atan Sinh Cosh Tanh Asinh Not IsNaN IsInf "
+        "LeakyRelu Elu "
         "Selu Celu Sigmoid HardSigmoid HardSwish Softplus Softsign Mish Gelu Softmax LogSoftmax",
         [X],
     ),
