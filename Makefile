@@ -16,6 +16,15 @@ test: test-setup
 	build/release/core_tests --gtest_brief=1
 	$(RUN) OMP_NUM_THREADS=1 pytest -q -n $(JOBS) --dist worksteal
 
+# The sixteen reference models at full size, with pretrained weights where they can be downloaded.
+reference-models: test-setup
+	$(RUN) python -m benchmarks.full_size --opset 11 13 17 default
+
+benchmark: test-setup
+	$(RUN) python benchmarks/compare.py
+	$(RUN) python benchmarks/scale.py
+	$(RUN) python -m benchmarks.compile_overhead
+
 install: $(VENV)/build.installed
 	$(RUN) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) pip install --quiet --no-build-isolation . \
 		--config-settings=build-dir=build/release --config-settings=cmake.define.OPCAST_TESTS=ON
