@@ -177,9 +177,6 @@ void add_arithmetic_rules(LoweringRules& rules) {
   rules.add("addcmul", add_scaled(Op::Mul));
   rules.add("addcdiv", add_scaled(Op::Div));
   rules.add("lerp", interpolate);
-  rules.add("native_dropout_backward", [](const Call& c) {
-    return c.aten("mul", {c.call("mul", {c["grad_output"], c["mask"]}), c["scale"]});
-  });
   rules.add("gcd", [](const Call& c) {
     const Values x = promoted(c.builder(), {c.at(0), c.at(1)});
     return cast(greatest_common_divisor(x[0], x[1]), x[0].dtype());
