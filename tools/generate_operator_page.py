@@ -19,17 +19,17 @@ INTRODUCTION = """\
 opcast has a rule for each of these {count} PyTorch operators, and for their in-place and `out=`
 forms. Names without a namespace are `aten::`.
 
-Each row comes from compiling one typical call, with fixed sizes, for `{target}`. The limits are at
-opset {opset}, over the real dtypes on which PyTorch runs that call. Other arguments and dynamic axes
-can need a higher opset, so ask about a model with `opcast inspect MODEL`. For another target or
-opset, run `opcast ops --target NAME --opset N`.
+Each row comes from compiling one typical call, with fixed sizes, for `{target}`. The limits are
+at opset {opset}, over the real dtypes on which PyTorch runs that call. Other arguments and dynamic
+axes can need a higher opset, so ask about a model with `opcast inspect MODEL`. For another target
+or opset, run `opcast ops --target NAME --opset N`.
 
 | Operator | Lowest opset | Limits |
 |---|---|---|
 """
 
 
-def main() -> None:
+def page() -> str:
     done = subprocess.run(["opcast", "ops", "--json"], capture_output=True, check=True)
     report = json.loads(done.stdout)
     text = INTRODUCTION.format(count=len(report["ops"]), **report)
@@ -41,9 +41,10 @@ def main() -> None:
             text += f"| {name} | {op['lowest_opset'] or '-'} | {limits} |\n"
         else:
             untried.append(name)
-    text += f"\n## With a rule, but no sample call\n\n{textwrap.fill(', '.join(untried), 100)}\n"
-    PAGE.write_text(text)
+    return (
+        text + f"\n## With a rule, but no sample call\n\n{textwrap.fill(', '.join(untried), 100)}\n"
+    )
 
 
 if __name__ == "__main__":
-    main()
+    PAGE.write_text(page())

@@ -98,6 +98,18 @@ def defects(runtime: Runtime, probes: list[Probe]) -> Iterator[list[str] | None]
             worker.join()
 
 
+def is_expanded(runtime: Runtime, version: Version, dtype: str) -> bool:
+    """Whether the runtime could only expand the operator's definition, for an uncommon dtype.
+
+    That loads at some of the version's opsets and not at others, and takes no care over overflow.
+    """
+    schema = version.schema
+    is_function = schema.has_function or schema.has_context_dependent_function
+    if not is_function or runtime.registered is None:
+        return False
+    return dtype not in ("float16", "float32", *runtime.registered(version))
+
+
 def kernel_lines(runtime: Runtime, ops: list[str]) -> list[str]:
     chosen = [v for v in versions() if not ops or v.schema.name in ops]
     probes = [
@@ -106,6 +118,7 @@ def kernel_lines(runtime: Runtime, ops: list[str]) -> list[str]:
         if version.schema.name in SAMPLES
         for dtype in dtypes_of(list(principal_parameter(version.schema).types))
         if "float8" not in dtype and dtype not in runtime.ignored_dtypes
+        if not is_expanded(runtime, version, dtype)
     ]
     found: dict[Version, dict[str, list[str]]] = {v: defaultdict(list) for v in chosen}
     for probe, failed in zip(probes, defects(runtime, probes), strict=True):

@@ -121,6 +121,8 @@ Value write_through_view(const ViewStep& step, Value parent, Value updated) {
     }
     return as_complex(stack(parts, -1));
   }
+  if (call.schema().full_name() == "aten::view.dtype")
+    return call.call("view.dtype", {updated, parent.dtype()});
   require(parent.dtype() == updated.dtype(),
           "it writes through a view that has another dtype than its base");
   if (keeps_order(step)) return call.call("reshape", {updated, parent.shape()});

@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from edge_values import FLOATS, INTEGERS, all_pairs
+from edge_values import FLOATS, INTEGERS, all_pairs, edge_values
 from harness import Function, assert_same, check, eager, export, op_types, refusal, run, session
 
 OPSETS = [7, 9, 11, 13, 14, 18, 23, 28]
@@ -35,7 +35,8 @@ def order(a, b):
 def reductions(a, b):
     mixed = a + b
     sums = mixed.sum(0), mixed.sum(), mixed.sum(1, dtype=a.dtype), mixed.prod(1), mixed.cumsum(1)
-    return *sums, mixed.amax(0), mixed.amin(1), mixed.argmax(1), mixed.argmin(0), a.any(0)
+    ranks = mixed.amax(0), mixed.amin(1), mixed.argmax(1), mixed.argmin(0), mixed.sort(1)
+    return *sums, *ranks, a.any(0)
 
 
 def float_division(a, b):
@@ -156,3 +157,20 @@ def test_one_over_an_integer_is_not_merged_with_a_product(dtype):
         return torch.div(one, x, rounding_mode="trunc") * (x + 7), one.fmod(x - 9), one // (x + 9)
 
     check(model, [(torch.tensor([1, -1, 2, -5], dtype=dtype),)], opset=13)
+
+
+@pytest.mark.parametrize("dtype", [*FLOATS, torch.int8, torch.int64], ids=str)
+def test_views_as_another_dtype_keep_the_bits(dtype):
+    def views(x):
+        written = x.nan_to_num()
+        written.view(torch.uint8)[:, 0].bitwise_xor_(1)
+        others = (torch.uint8, torch.int16, torch.int64, torch.float16, torch.float64)
+        return [x.view(other) for other in others], x.view(torch.bfloat16).float(), written
+
+    values = edge_values(dtype)
+    if dtype.is_floating_point:
+        limits = torch.finfo(dtype)
+        values += [-0.0, limits.max, limits.tiny, -limits.tiny / 8, 1 / 3]
+    x = torch.tensor(values, dtype=dtype)[:, None].repeat(1, 8)
+    for opset in (13, None):
+        check(views, [(x,)], opset=opset, rtol=0, atol=0)

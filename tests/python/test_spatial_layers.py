@@ -155,6 +155,20 @@ def test_grid_sampling(opset):
     check(sample, [(torch.randn(2, 2, 4, 6), torch.randn(2, 2, 3)) for _ in range(2)], opset=opset)
 
 
+@pytest.mark.parametrize("opset", [11, None])
+def test_a_half_precision_grid_points_where_pytorch_reads(opset):
+    def sample(x, grid):
+        return [
+            F.grid_sample(x, grid, mode, padding, corners)
+            for mode in ("bilinear", "nearest")
+            for padding in ("zeros", "reflection")
+            for corners in (False, True)
+        ]
+
+    inputs = (torch.rand(1, 1, 45, 70).half(), (3 * torch.rand(1, 20, 20, 2) - 1.5).half())
+    check(sample, [inputs], opset=opset, rtol=0, atol=3e-3)
+
+
 def test_patches_and_shuffles():
     def move(x):
         columns = F.unfold(x, (2, 3), (2, 1), (1, 0), (1, 2))

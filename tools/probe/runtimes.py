@@ -26,6 +26,11 @@ class Runtime:
 _UNCOMMON = ("uint16", "uint32", "uint64", "bfloat16")
 
 
+def _serves(first: int, last: int, version: int) -> bool:
+    """A kernel whose range has no end serves only the operator version that it starts at."""
+    return version == first or first < version <= last < 2**31 - 1
+
+
 def _onnxruntime() -> Runtime:
     import onnxruntime
     from onnxruntime.capi._pybind_state import get_all_opkernel_def
@@ -50,7 +55,7 @@ def _onnxruntime() -> Runtime:
             name
             for kernel in kernels
             if kernel.op_name == schema.name
-            and kernel.version_range[0] <= schema.since_version <= kernel.version_range[1]
+            and _serves(*kernel.version_range, schema.since_version)
             for name in kernel.type_constraints.get(variable, [])
         ]
         return dtypes_of(re.findall(r"tensor\(\w+\)", " ".join(types)))

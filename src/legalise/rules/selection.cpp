@@ -92,6 +92,21 @@ Values top_k_of_full_sort(const Rejected& at) {
   return {narrow(sorted[0], axis, 0, k), narrow(sorted[1], axis, 0, k)};
 }
 
+// Each half of an int64 is exact in float64: a stable sort by the low one, then by the high one.
+Values top_k_by_halves(const Rejected& at) {
+  const Value x = at.input(0);
+  if (x.dtype() != DType::I64 || !at.input(1) || !at.has(Op::TopK, DType::F64)) return {};
+  constexpr int64_t kHalf = int64_t{1} << 32;
+  const int64_t axis = at.attributes().int_or("axis", -1);
+  const auto order_by = [&](Value half, Value count) {
+    return at.b.emit_all(Op::TopK, {cast(half, DType::F64), count}, at.attributes())[1];
+  };
+  const Value by_low = order_by(x - x / kHalf * kHalf, at.b.sizes({x.dim(axis)}));
+  const Value by_high = order_by(gather_elements(x / kHalf, by_low, axis), at.input(1));
+  const Value order = gather_elements(by_low, by_high, axis);
+  return {gather_elements(x, order, axis), order};
+}
+
 // A stable sort brings the positions of the elements that are set to the front, in order.
 Values non_zero_by_sorting(const Rejected& at) {
   const Value x = at.input(0);
@@ -120,6 +135,7 @@ void add_selection_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::CumSum, Tier::Decompose, cumulative_sum_by_doubling);
   rewrites.add(Op::TopK, Tier::Decompose, smallest_as_largest);
   rewrites.add(Op::TopK, Tier::Detour, top_k_of_full_sort);
+  rewrites.add(Op::TopK, Tier::Detour, top_k_by_halves);
   rewrites.add(Op::NonZero, Tier::Detour, non_zero_by_sorting);
 }
 

@@ -2,6 +2,7 @@
 #include <string>
 
 #include "legalise/rewrites.h"
+#include "lower/parts/numerics.h"
 #include "lower/parts/sampling.h"
 #include "lower/parts/windows.h"
 #include "lower/promotion.h"
@@ -120,6 +121,35 @@ Values roi_align_at_once(const Rejected& at) {
   return {cast(pooled, at.type().dtype)};
 }
 
+// Which of `size` pixels each bin covers, as [bins, size]. The bounds are scalars, in pixels.
+Value bin_members(Value low, Value high, int64_t bins, const Dim& size) {
+  Builder& b = low.builder();
+  const auto nearest = [](Value x) { return copy_sign(floor(abs(x) + 0.5), x); };
+  const Value length = maximum(nearest(high) - nearest(low) + 1, 1) / bins;
+  const Value bin = cast(iota_along(b, bins, 0, 2), low.dtype());
+  const Value offset = cast(iota(b, size), low.dtype()) - nearest(low);
+  return logical_and(greater(offset + 1, bin * length), less(offset, (bin + 1) * length));
+}
+
+Values roi_pool_region_by_region(const Rejected& at) {
+  const Value x = at.input(0);
+  const Value regions = at.input(1);
+  const Ints bins = at.attributes().at("pooled_shape").as_ints();
+  const auto one_region = [&](Value index, const Values&) {
+    const Value region = gather(regions, index, 0);
+    const Value box = region * at.attributes().float_or("spatial_scale", 1);
+    const Value rows = bin_members(select(box, 0, 2), select(box, 0, 4), bins[0], x.dim(2));
+    const Value columns = bin_members(select(box, 0, 1), select(box, 0, 3), bins[1], x.dim(3));
+    const Value image = gather(x, cast(select(region, 0, 0), DType::I64), 0);
+    const Value bands =
+        reduce_max(where(unsqueeze(rows, {2}), unsqueeze(image, {1}), -kInfinity), {2});
+    const Value peaks = reduce_max(where(columns, unsqueeze(bands, {2}), -kInfinity), {3});
+    const Value filled = logical_and(reduce_any(rows, {1}, true), reduce_any(columns, {1}));
+    return LoopStep{{}, {where(filled, peaks, 0)}, Value()};
+  };
+  return loop(at.b, at.b.size(regions.dim(0)), Value(), {}, one_region);
+}
+
 }  // namespace
 
 void add_windowed_rewrites(LegalRewrites& rewrites) {
@@ -131,6 +161,7 @@ void add_windowed_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::GridSample, Tier::Detour, grid_sample_from_gathers);
   rewrites.add(Op::RoiAlign, Tier::Detour, roi_align_region_by_region);
   rewrites.add(Op::RoiAlign, Tier::Detour, roi_align_at_once);
+  rewrites.add(Op::MaxRoiPool, Tier::Detour, roi_pool_region_by_region);
 }
 
 }  // namespace opcast

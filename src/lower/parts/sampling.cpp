@@ -103,6 +103,24 @@ PixelTable::PixelTable(Value images) : sizes(trailing_sizes(images, images.rank(
                 0);
 }
 
+Value grid_as_rounded(Value grid, const Dims& sizes, const GridSampling& how) {
+  const auto rounded = [&](Value x) { return widened(cast(x, grid.dtype())); };
+  Values units;
+  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) {
+    const Dim span = how.align_corners ? *size - 1 : *size;
+    const double margin = how.align_corners ? 0.0 : 0.5;
+    const Value unit = select(widened(grid), -1, std::ssize(units));
+    Value pixel = rounded(rounded(rounded(unit + 1) * 0.5 * span) - margin);
+    if (how.mode != "cubic") {
+      if (how.padding_mode == "reflection") pixel = rounded(pixel + margin) - margin;
+      pixel = padded(pixel, *size, how);
+    }
+    if (how.mode == "nearest") pixel = unary(Op::Round, pixel);
+    units.push_back((pixel + margin) * 2 / max(span, 1) - 1);
+  }
+  return stack(units, -1);
+}
+
 Value sample_grid(Value x, Value grid, const GridSampling& how) {
   const int64_t rank = x.rank() - 2;
   std::vector<Taps> axes;

@@ -82,21 +82,6 @@ Arg chunk_and_join(const Call& c) {
   return concat(rows, axis + 1);
 }
 
-// The exclusive or of the elements.
-Arg hash(const Call& c) {
-  require(is_integer_or_bool(c.self().dtype()), "the hash of floats reads their bits");
-  Value x = cast(c.self(), DType::I64);
-  const Ints axes = reduction_axes(c["dim"], x);
-  if (x.numel() == 0) return cast(reduced_full(x, axes, c.flag("keepdim"), 0), DType::U64);
-  for (const int64_t axis : axes) {
-    const Value running = scan({x}, axis, [](const Values& earlier, const Values& later) {
-      return Values{binary(Op::BitwiseXor, earlier[0], later[0])};
-    })[0];
-    x = narrow(running, axis, x.dim(axis) - 1, 1);
-  }
-  return cast(c.flag("keepdim") ? x : squeeze(x, axes), DType::U64);
-}
-
 // The first elements, in another shape.
 Value resized(Value x, const Dims& shape) {
   require(known_le(product(shape), x.numel()),
@@ -110,7 +95,6 @@ void add_grouping_rules(LoweringRules& rules) {
   rules.add("segment_reduce", segment_reduce);
   rules.add("combinations", combinations);
   rules.add("_chunk_cat", chunk_and_join);
-  rules.add("hash_tensor", hash);
   rules.add("resize", [](const Call& c) { return resized(c.self(), c["size"].dims()); });
   rules.add("resize_as",
             [](const Call& c) { return resized(c.self(), c.tensor("the_template").shape()); });

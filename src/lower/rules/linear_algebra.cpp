@@ -152,8 +152,8 @@ Arg matrix_exponential(const Call& c) {
 }
 
 Arg vandermonde(const Call& c) {
-  const Value x = c.self();
-  const Dim count = c["N"].value_or(with_an_axis(x).dim(-1)).dim();
+  const Value x = with_an_axis(c.self());
+  const Dim count = c["N"].value_or(x.dim(-1)).dim();
   const Value base = unsqueeze(is_float(x.dtype()) ? x : cast(x, DType::I64), {-1});
   const Value factors = where(equal(iota(c.builder(), count), 0), 1, base);
   const Value powers = c.call("cumprod", {factors, -1});

@@ -153,23 +153,12 @@ Arg lower_cartesian_prod(const Call& c) {
   return columns.size() == 1 ? columns.front() : stack(columns, 1);
 }
 
-Arg lower_view_dtype(const Call& c) {
-  const Value x = c.self();
-  const DType dtype = c["dtype"].dtype();
-  const bool keeps_bits = is_integer_or_bool(x.dtype()) && is_integer(dtype) &&
-                          byte_size(dtype) == byte_size(x.dtype());
-  require(dtype == x.dtype() || keeps_bits, "it reads the bits of one dtype as another",
-          "convert the values with .to(dtype)");
-  return cast(x, dtype);
-}
-
 }  // namespace
 
 void add_reshaping_rules(LoweringRules& rules) {
   rules.add({"view", "reshape", "_unsafe_view", "view_copy", "_reshape_alias", "_reshape_copy",
              "_reshape_alias_copy"},
             [](const Call& c) -> Arg { return reshape(c.self(), c.at(1).dims()); });
-  rules.add({"view.dtype", "view_copy.dtype"}, lower_view_dtype);
   rules.add({"view_as", "reshape_as"},
             [](const Call& c) -> Arg { return reshape(c.self(), c.tensor("other").shape()); });
   rules.add("ravel", [](const Call& c) -> Arg { return flatten(c.self()); });

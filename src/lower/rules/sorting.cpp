@@ -2,6 +2,7 @@
 #include "lower/parts/numerics.h"
 #include "lower/parts/ordering.h"
 #include "lower/parts/reducing.h"
+#include "lower/parts/ties.h"
 
 namespace opcast {
 namespace {
@@ -11,17 +12,19 @@ Sorted sorted_by(const Call& c, int64_t axis, bool descending) {
   return sorted_along(c.self(), axis, length, descending, c.builder().strict());
 }
 
-Arg top(const Call& c) {
-  const Value x = c.self();
-  const Sorted best =
-      sorted_along(x, c.axis("dim", x), c["k"].dim(), c.flag("largest"), c.builder().strict());
-  return Args{best.values, best.indices};
-}
-
 // The reduced axis moved to the end; all elements if the call names none.
 Value rows_of(const Call& c) {
   const Value x = with_an_axis(c.self());
   return c.has("dim") ? move_axis(x, c.axis("dim", x), -1) : flatten(x);
+}
+
+Arg top(const Call& c) {
+  const Value x = c.self();
+  const int64_t axis = c.axis("dim", x);
+  const Dim count = c["k"].dim();
+  const Sorted best = sorted_along(x, axis, count, c.flag("largest"), c.builder().strict());
+  const Value order = topk_order(rows_of(c), count, c.flag("largest"));
+  return Args{best.values, order ? move_axis(order, -1, axis) : best.indices};
 }
 
 // The elements of sorted rows at `place`, which has a last axis of size 1.
@@ -36,6 +39,13 @@ Arg pick(const Call& c, const Sorted& rows, Value place) {
   };
   if (!c.has("dim")) return element(rows.values);
   return Args{element(rows.values), element(rows.indices)};
+}
+
+Arg kth_value(const Call& c) {
+  const Dim place = c["k"].dim() - 1;
+  Sorted rows = sorted_rows(rows_of(c));
+  if (const Value order = kthvalue_order(rows_of(c), place)) rows.indices = order;
+  return pick(c, rows, c.builder().sizes({place}));
 }
 
 // How many elements of each row are not NaN.
@@ -59,9 +69,9 @@ Rule median(bool skips_nan) {
   };
 }
 
-// The smallest of the most frequent values, where it last occurs.
+// The smallest of the most frequent values, and the last of its places in sorted order.
 Arg mode(const Call& c) {
-  const Sorted rows = sorted_rows(rows_of(c));
+  const Sorted rows = {sorted_rows(rows_of(c)).values, mode_order(rows_of(c))};
   const Value positions = iota(c.builder(), rows.values.dim(-1));
   if (rows.values.numel() == 0) return pick(c, rows, c.builder().ints({0}));
   const Value previous =
@@ -123,9 +133,7 @@ void add_sorting_rules(LoweringRules& rules) {
   });
   rules.add("msort", [](const Call& c) { return sorted_by(c, 0, false).values; });
   rules.add("topk", top);
-  rules.add("kthvalue", [](const Call& c) {
-    return pick(c, sorted_rows(rows_of(c)), c.builder().sizes({c["k"].dim() - 1}));
-  });
+  rules.add("kthvalue", kth_value);
   rules.add("median", median(false));
   rules.add("nanmedian", median(true));
   rules.add("mode", mode);

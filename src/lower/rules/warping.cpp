@@ -23,6 +23,14 @@ bool fits_grid_sample_op(Value x, const GridSampling& how) {
   return true;
 }
 
+Value sampled(Value x, Value grid, const GridSampling& how) {
+  if (!fits_grid_sample_op(x, how)) return sample_grid(x, grid, how);
+  return emit(Op::GridSample, {x, grid},
+              {{"mode", how.mode},
+               {"padding_mode", how.padding_mode},
+               {"align_corners", how.align_corners}});
+}
+
 Arg lower_grid_sampler(const Call& c) {
   const Value x = c.self();
   const Value grid = c.tensor("grid");
@@ -30,11 +38,9 @@ Arg lower_grid_sampler(const Call& c) {
   const GridSampling how{choice(c["interpolation_mode"], {"linear", "nearest", "cubic"}),
                          choice(c["padding_mode"], {"zeros", "border", "reflection"}),
                          c.flag("align_corners")};
-  if (!fits_grid_sample_op(x, how)) return sample_grid(x, grid, how);
-  return emit(Op::GridSample, {x, grid},
-              {{"mode", how.mode},
-               {"padding_mode", how.padding_mode},
-               {"align_corners", how.align_corners}});
+  if (!is_half(x.dtype())) return sampled(x, grid, how);
+  const Value moved = grid_as_rounded(grid, trailing_sizes(x, x.rank() - 2), how);
+  return cast(sampled(cast(x, DType::F32), moved, how), x.dtype());
 }
 
 // The centres of `size` pixels, between -1 and 1.
