@@ -1,5 +1,7 @@
 // Dicts, whose keys are known at compile time.
 #include "torchscript/builtins.h"
+#include "torchscript/control_flow.h"
+#include "torchscript/lists.h"
 
 namespace opcast::script {
 namespace {
@@ -28,6 +30,23 @@ Datum from_pairs(const Invocation& call) {
   return call.machine.heap.add(std::move(dict));
 }
 
+// For a number that is known only at run time.
+Datum look_up(const Invocation& call, const Cell& dict) {
+  Machine& machine = call.machine;
+  Arg found = false;
+  Dim position = 0;
+  for (int64_t i = 0; i < std::ssize(dict.keys); ++i) {
+    const Arg matches = equals(machine, dict.keys[static_cast<size_t>(i)], call[1]);
+    found = machine.compute("or_", {found, matches});
+    position = position + i * machine.compute("int", {matches}).dim();
+  }
+  if (call.name == "__contains__") return found;
+  const Datum items = Datum::tuple(dict.items);
+  const auto item = [&] { return item_at(machine, items, position); };
+  return call.name == "get" ? choose(machine, found, item, [&] { return call.optional(2); })
+                            : item();
+}
+
 }  // namespace
 
 std::optional<Datum> call_on_dict(const Invocation& call) {
@@ -48,6 +67,10 @@ std::optional<Datum> call_on_dict(const Invocation& call) {
   }
   if (call.is({"copy", "dict"})) {
     return machine.heap.add(Cell::of(Cell::Kind::Dict, dict->items, dict->keys));
+  }
+  if (call.is({"__contains__", "__getitem__", "get"}) && call[1].is_number() &&
+      !call[1].arg().is_constant_number()) {
+    return look_up(call, *dict);
   }
   if (call.name == "__contains__") return Arg(dict->find(call[1]) != nullptr);
   if (call.is({"__getitem__", "get", "setdefault"})) {

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "build/ops.h"
+#include "lower/promotion.h"
 #include "torchscript/builtins.h"
 #include "torchscript/control_flow.h"
 #include "torchscript/lists.h"
@@ -12,26 +13,21 @@ namespace {
 bool holds_numbers(Value packed) { return packed && packed.type().kind == Type::Kind::Tensor; }
 
 Datum copy_of(Machine& machine, const Datum& list) {
-  if (!packed_value(machine, list)) return machine.list(machine.items(list));
+  const Cell* cell = machine.cell_of(list, Cell::Kind::List);
+  if (cell == nullptr || cell->has_known_items()) return machine.list(machine.items(list));
   Cell copy;
-  copy.packed = machine.heap[list.cell()].packed;
+  copy.packed = cell->packed;
+  copy.row = cell->row;
+  copy.columns = cell->columns;
   return machine.heap.add(std::move(copy));
 }
 
-// Appends source[first + i * step] for each i below `count`, in a Loop if it has to be.
+// Appends source[first + i * step] for each i below `count`.
 void append_range(Machine& machine, const Datum& list, const Datum& source, const Dim& first,
                   const Dim& count, int64_t step) {
-  const LoopBody append = [&](const Dim& i) {
-    machine.spend(20);
+  repeat(machine, count, [&](const Dim& i) {
     insert_item(machine, list, std::nullopt, item_at(machine, source, first + i * step));
-    return Arg(true);
-  };
-  if (count.is_static()) {
-    for (int64_t i = 0; i < count.value(); ++i) append(i);
-    return;
-  }
-  Scope scope;
-  emit_loop(machine, scope, machine.builder.size(count), true, settle(machine, scope, append));
+  });
 }
 
 void extend(Machine& machine, const Datum& list, const Datum& more) {
@@ -75,12 +71,28 @@ Datum folded(const Invocation& call, std::string_view operation, const std::opti
   return *total;
 }
 
+// The list as a vector, if it holds numbers of which some are known only at run time; else null.
+Value run_time_numbers(Machine& machine, const Datum& list) {
+  if (const Value packed = packed_value(machine, list))
+    return holds_numbers(packed) ? packed : Value();
+  const auto is_unknown = [](const Datum& item) {
+    return item.is_number() && !item.arg().is_constant_number();
+  };
+  return std::ranges::any_of(machine.items(list), is_unknown) ? as_packed(machine, list) : Value();
+}
+
+// int64 ones where `vector` holds the call's second argument.
+Value matches_in(const Invocation& call, Value vector) {
+  Machine& machine = call.machine;
+  return cast(machine.read(machine.call("aten::eq",
+                                        {{"", machine.tensor(vector).arg()}, {"", call[1].arg()}})),
+              DType::I64);
+}
+
 Arg count_of(const Invocation& call) {
   Machine& machine = call.machine;
   if (const Value vector = packed_value(machine, call[0]); holds_numbers(vector)) {
-    const Datum matches =
-        machine.call("aten::eq", {{"", machine.tensor(vector).arg()}, {"", call[1].arg()}});
-    return Arg::scalar_from(reduce_sum(cast(machine.read(matches), DType::I64), {0}));
+    return Arg::scalar_from(reduce_sum(matches_in(call, vector), {0}));
   }
   Arg count = 0;
   for (const Datum& item : machine.items(call[0])) {
@@ -90,7 +102,15 @@ Arg count_of(const Invocation& call) {
   return count;
 }
 
-int64_t index_of(const Invocation& call) {
+Dim index_of(const Invocation& call) {
+  Value vector = run_time_numbers(call.machine, call[0]);
+  if (!vector && call[1].is_number() && !call[1].arg().is_constant_number())
+    vector = as_packed(call.machine, call[0]);
+  if (vector) {
+    const Value first =
+        emit(Op::ArgMax, {matches_in(call, vector)}, {{"axis", 0}, {"keepdims", 0}});
+    return call.machine.builder.as_dim(first, {0, Interval::kMax});
+  }
   const Data items = call.machine.items(call[0]);
   const auto found = std::ranges::find_if(
       items, [&](const Datum& item) { return equals(call.machine, item, call[1]).boolean(); });
@@ -98,9 +118,15 @@ int64_t index_of(const Invocation& call) {
   return found - items.begin();
 }
 
-Data sorted(const Invocation& call) {
-  Data items = call.machine.items(call[0]);
+Datum sorted(const Invocation& call) {
+  Machine& machine = call.machine;
   const bool descending = call.optional(1, "reverse").arg().value_or(false).boolean();
+  if (const Value vector = run_time_numbers(machine, call[0])) {
+    const Datum both =
+        machine.call("aten::sort", {{"", machine.tensor(vector).arg()}, {"", 0}, {"", descending}});
+    return packed_list(machine, machine.read(both.items()[0]));
+  }
+  Data items = machine.items(call[0]);
   const auto is_less = [](const Datum& a, const Datum& b) {
     if (a.is_string()) return a.known_text() < b.known_text();
     if (a.is(Arg::Kind::Int)) return a.arg().integer() < b.arg().integer();
@@ -109,7 +135,7 @@ Data sorted(const Invocation& call) {
   std::ranges::stable_sort(items, [&](const Datum& a, const Datum& b) {
     return descending ? is_less(b, a) : is_less(a, b);
   });
-  return items;
+  return machine.list(std::move(items));
 }
 
 Datum repeated(Machine& machine, const Datum& list, const Dim& times) {
@@ -122,12 +148,13 @@ Datum repeated(Machine& machine, const Datum& list, const Dim& times) {
   return result;
 }
 
-// torch.cat and torch.stack of a sequence.
+// torch.cat, torch.stack and their kin, of a sequence.
 Datum joined(const Invocation& call, Value sequence) {
   Machine& machine = call.machine;
   Type type = item_type(sequence);
-  const bool stacks = call.name == "stack";
-  const int64_t axis = wrap_axis(call.optional(1, "dim").arg().value_or(0).integer(),
+  const bool stacks = call.name == "stack" || (call.name == "vstack" && sequence.rank() == 1);
+  const int64_t usual_axis = call.name == "hstack" && sequence.rank() > 1 ? 1 : 0;
+  const int64_t axis = wrap_axis(call.optional(1, "dim").arg().value_or(usual_axis).integer(),
                                  sequence.rank() + (stacks ? 1 : 0));
   require(stacks || sequence.rank() > 0, "0-d tensors cannot be concatenated");
   const Dim length = machine.builder.graph().new_symbol();
@@ -135,6 +162,35 @@ Datum joined(const Invocation& call, Value sequence) {
   type.shape[static_cast<size_t>(axis)] = length;
   return machine.tensor(
       emit(Op::ConcatFromSequence, {sequence}, {{"axis", axis}, {"new_axis", stacks}}, type));
+}
+
+// torch.nn.utils.rnn.pad_sequence of a sequence.
+Datum padded(const Invocation& call, Value sequence) {
+  Machine& machine = call.machine;
+  const Datum lengths = machine.list({});
+  const Dim count = length_of(machine, call[0]);
+  const auto item = [&](const Dim& i) { return machine.read(item_at(machine, call[0], i)); };
+  require(sequence.rank() > 0, "a sequence needs a time axis");
+  repeat(machine, count,
+         [&](const Dim& i) { insert_item(machine, lengths, std::nullopt, Arg(item(i).dim(0))); });
+  const Dim longest =
+      machine.builder.as_dim(reduce_max(as_packed(machine, lengths), {0}), {0, Interval::kMax});
+  const Value fill = to_tensor(
+      machine.builder, call.optional(2, "padding_value").arg().value_or(0.0), sequence.dtype());
+  const bool on_the_left =
+      call.optional(3, "padding_side").arg().value_or("right").string() == "left";
+  const Datum items = machine.list({});
+  repeat(machine, count, [&](const Dim& i) {
+    const Value x = item(i);
+    const Dims none(x.shape().size(), 0);
+    Dims amounts = none;
+    amounts[0] = longest - x.dim(0);
+    insert_item(
+        machine, items, std::nullopt,
+        machine.tensor(on_the_left ? pad(x, amounts, none, fill) : pad(x, none, amounts, fill)));
+  });
+  const bool batch_first = call.optional(1, "batch_first").arg().value_or(false).boolean();
+  return call_builtin(machine, "aten::stack", {items, Arg(batch_first ? 0 : 1)}, {});
 }
 
 std::optional<Datum> change_list(const Invocation& call) {
@@ -161,7 +217,7 @@ std::optional<Datum> change_list(const Invocation& call) {
   } else if (call.name == "clear") {
     replace(machine.list({}));
   } else if (call.name == "sort") {
-    replace(machine.list(sorted(call)));
+    replace(sorted(call));
   } else if (call.name == "mul_") {
     replace(repeated(machine, list, call[1].arg().dim()));
   } else if (call.name == "reverse") {
@@ -197,7 +253,7 @@ std::optional<Datum> call_on_list(const Invocation& call) {
   if (call.name == "count") return count_of(call);
   if (call.name == "__contains__") return machine.compute("gt", {count_of(call), 0});
   if (call.name == "index") return Arg(index_of(call));
-  if (call.name == "sorted") return machine.list(sorted(call));
+  if (call.name == "sorted") return sorted(call);
   if (call.is({"min", "max"}) && call.size() == 1) return folded(call, call.name, std::nullopt);
   if (call.name == "sum") return folded(call, "add", 0);
   if (call.name == "any") return folded(call, "or_", false);
@@ -207,7 +263,10 @@ std::optional<Datum> call_on_list(const Invocation& call) {
     const Dims other = machine.to_arg(call[1]).dims();
     return machine.from_arg(broadcast_shapes(machine.to_arg(list).dims(), other));
   }
-  if (call.is({"cat", "concat", "concatenate", "stack"})) {
+  if (call.name == "pad_sequence") {
+    if (const Value packed = packed_value(machine, list)) return padded(call, packed);
+  }
+  if (call.is({"cat", "concat", "concatenate", "stack", "vstack", "hstack"})) {
     if (const Value packed = packed_value(machine, list)) return joined(call, packed);
     if (length_of(machine, list) == 0) machine.raise("expected a non-empty list of tensors");
   }

@@ -4,6 +4,7 @@
 #include "build/ops.h"
 #include "lower/promotion.h"
 #include "torchscript/builtins.h"
+#include "torchscript/control_flow.h"
 #include "torchscript/lists.h"
 
 namespace opcast::script {
@@ -24,15 +25,21 @@ Datum to_list(Machine& machine, Value x) {
     const DType dtype = is_float(x.dtype()) ? DType::F64 : DType::I64;
     return packed_list(machine, x.dtype() == DType::Bool ? x : cast(x, dtype));
   }
-  Data items;
-  for (int64_t i = 0; i < x.dim(0).value(); ++i) items.push_back(to_list(machine, select(x, 0, i)));
-  return machine.list(std::move(items));
+  Datum list = machine.list({});
+  repeat(machine, x.dim(0), [&](const Dim& i) {
+    insert_item(machine, list, std::nullopt, to_list(machine, select(x, 0, i)));
+  });
+  return list;
 }
 
 Value nested_numbers(Machine& machine, const Datum& data) {
   const Machine::Descent descent(machine);
   if (data.is_number()) return to_tensor(machine.builder, data.arg());
   if (const Value vector = packed_value(machine, data)) return vector;
+  if (const Cell* table = machine.cell_of(data, Cell::Kind::List);
+      table != nullptr && table->row && table->row->kind == Form::Kind::Vector) {
+    return machine.read(call_builtin(machine, "aten::stack", {table->columns.at(0)}, {}));
+  }
   Values rows;
   for (const Datum& item : machine.items(data)) rows.push_back(nested_numbers(machine, item));
   return rows.empty() ? full(machine.builder, {0}, 0, DType::F64) : stack(rows, 0);
@@ -64,7 +71,7 @@ Datum converted(const Invocation& call) {
                       {{"", call[0].arg()}, {"", dtype}, {"", false}, {"", copy}, {"", format}});
 }
 
-// unbind and split give a sequence if the number of pieces is known only at run time.
+// unbind, chunk and split give a sequence if the number of pieces is known only at run time.
 std::optional<Datum> run_time_pieces(const Invocation& call) {
   Machine& machine = call.machine;
   Builder& b = machine.builder;
@@ -75,6 +82,11 @@ std::optional<Datum> run_time_pieces(const Invocation& call) {
   Value lengths;
   if (unbinds) {
     if (x.dim(axis).is_static()) return std::nullopt;
+  } else if (call.name == "chunk") {
+    if (x.dim(axis).is_static() && call[1].arg().is_constant_number()) return std::nullopt;
+    if (mod(x.dim(axis), call[1].arg().dim()) == 0 && call[1].arg().is_constant_number())
+      return std::nullopt;
+    lengths = b.size(max(ceil_div(x.dim(axis), call[1].arg().dim()), 1));
   } else if (call[1].is_number()) {
     if (ceil_div(x.dim(axis), call[1].arg().dim()).is_static()) return std::nullopt;
     lengths = b.size(call[1].arg().dim());
@@ -96,6 +108,8 @@ std::optional<Datum> property(const Invocation& call) {
   if (call.is({"size", "shape", "sym_size"})) {
     const Datum axis = call.optional(1, "dim");
     if (axis.is_none()) return machine.from_arg(x().shape());
+    if (!axis.arg().is_constant_number())
+      return item_at(machine, machine.from_arg(x().shape()), axis.arg().dim());
     const int64_t index = axis.arg().integer();
     if (index < -x().rank() || index >= x().rank()) machine.raise("dimension out of range");
     return Arg(x().dim(index));
@@ -110,7 +124,7 @@ std::optional<Datum> property(const Invocation& call) {
   if (call.name == "is_floating_point") return Arg(is_float(x().dtype()));
   if (call.name == "is_complex") return Arg(is_complex(x().dtype()));
   if (call.name == "is_quantized") return Arg(is_quantized(x().dtype()));
-  if (call.is({"is_cpu", "is_contiguous"})) return Arg(true);
+  if (call.is({"is_cpu", "is_contiguous", "is_leaf"})) return Arg(true);
   if (call.is({"is_cuda", "is_mps", "is_xpu", "is_xla", "is_meta", "is_mkldnn", "is_nested",
                "is_sparse", "is_sparse_csr", "is_vulkan"})) {
     return Arg(false);
@@ -138,7 +152,7 @@ std::optional<Datum> call_about_tensor(const Invocation& call) {
       call.size() <= (call.name == "requires_grad_" ? 2 : 1)) {
     return call[0];
   }
-  if (call.is({"unbind", "split", "split_with_sizes"})) return run_time_pieces(call);
+  if (call.is({"unbind", "chunk", "split", "split_with_sizes"})) return run_time_pieces(call);
   if (call.op == "prim::abs") return machine.call("aten::abs", call.to_args());
   return std::nullopt;
 }

@@ -17,7 +17,7 @@ std::string as_text(Machine& machine, const Datum& datum) {
     return to_string(datum.arg().integer());
   }
   const Cell* list = machine.cell_of(datum, Cell::Kind::List);
-  if (list == nullptr || list->packed) return std::string(kUnknownText);
+  if (list == nullptr || !list->has_known_items()) return std::string(kUnknownText);
   Strings items;
   for (const Datum& item : list->items) items.push_back(as_text(machine, item));
   return cat("[", join(items, ", "), "]");

@@ -1,5 +1,6 @@
 #include "torchscript/control_flow.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "build/ops.h"
@@ -9,6 +10,8 @@ namespace opcast::script {
 namespace {
 
 struct Side {
+  Value condition;
+  bool holds = false;
   Region region;
   Picture picture;
   Heap::Cells cells;  // the older ones that it changed, as it left them
@@ -18,10 +21,12 @@ struct Side {
 Side build_side(Machine& machine, Scope& scope, Value condition, bool holds,
                 const std::function<void()>& body) {
   Side side;
+  side.condition = condition;
+  side.holds = holds;
   side.region = machine.builder.region({}, [&](const Values&) {
     Attempt attempt(machine, scope);
     const Bookmark bookmark(machine.builder);
-    machine.facts.emplace_back(condition, holds);
+    machine.assume(condition, holds);
     try {
       body();
       side.picture = attempt.changes(true);
@@ -42,6 +47,7 @@ Side build_side(Machine& machine, Scope& scope, Value condition, bool holds,
 void describe_the_rest(Machine& machine, Scope& scope, Side& side, const Picture& other) {
   machine.builder.extend(side.region, [&] {
     Attempt attempt(machine, scope);
+    machine.assume(side.condition, side.holds);
     for (const auto& [id, cell] : side.cells) machine.heap.replace(id, cell);
     for (const auto& [slot, form] : side.picture) {
       if (slot.kind != Slot::Kind::Tensor) continue;
@@ -122,10 +128,13 @@ void forget_refused(Form& form) {
   for (Form& part : form.parts) forget_refused(part);
 }
 
-}  // namespace
+bool is_mismatch(const Picture::value_type& entry) {
+  const std::string* reason = find_broken(entry.second);
+  return entry.first.kind == Slot::Kind::Variable && reason != nullptr && !reason->empty();
+}
 
-void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
-            const std::function<void()>& no) {
+bool build_branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+                  const std::function<void()>& no, bool must_agree) {
   Builder& b = machine.builder;
   const OriginPtr origin = b.origin();
   const size_t first_new_cell = machine.heap.size();
@@ -135,8 +144,9 @@ void branch(Machine& machine, Scope& scope, Value condition, const std::function
   if (first.raised || second.raised) {
     bookmark.roll_back();
     machine.add_guard(first.raised ? *first.raised : *second.raised);
+    machine.assume(condition, !first.raised);
     (first.raised ? no : yes)();
-    return;
+    return true;
   }
   b.set_origin(origin);
   describe_the_rest(machine, scope, first, second.picture);
@@ -146,7 +156,34 @@ void branch(Machine& machine, Scope& scope, Value condition, const std::function
     const auto other = second.picture.find(slot);
     if (other != second.picture.end()) forms[slot] = unify(form, other->second);
   }
+  if (must_agree && !bookmark.has_refusals() && std::ranges::any_of(forms, is_mismatch)) {
+    bookmark.roll_back();
+    return false;
+  }
   install(scope, forms, machine, emit_if(b, condition, forms, first, second), first_new_cell);
+  return true;
+}
+
+}  // namespace
+
+void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+            const std::function<void()>& no) {
+  build_branch(machine, scope, condition, yes, no, false);
+}
+
+bool try_branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+                const std::function<void()>& no) {
+  return build_branch(machine, scope, condition, yes, no, true);
+}
+
+Datum choose(Machine& machine, const Arg& condition, const std::function<Datum()>& yes,
+             const std::function<Datum()>& no) {
+  if (condition.is(Arg::Kind::Bool)) return condition.boolean() ? yes() : no();
+  const Machine::Descent descent(machine);
+  Scope scope;
+  branch(
+      machine, scope, condition.tensor(), [&] { scope[""] = yes(); }, [&] { scope[""] = no(); });
+  return scope[""];
 }
 
 // Forms only ever get more general, and have finitely many steps to take, so this ends.
@@ -208,6 +245,20 @@ void emit_loop(Machine& machine, Scope& scope, Value trips, const Arg& starts,
                            {std::move(settled.region)});
   }
   install(scope, settled.forms, machine, std::move(results), settled.first_new_cell);
+}
+
+void repeat(Machine& machine, const Dim& count, const std::function<void(const Dim&)>& step) {
+  const LoopBody body = [&](const Dim& index) {
+    machine.spend(20);
+    step(index);
+    return Arg(true);
+  };
+  if (count.is_static()) {
+    for (int64_t i = 0; i < count.value(); ++i) body(i);
+    return;
+  }
+  Scope scope;
+  emit_loop(machine, scope, machine.builder.size(count), true, settle(machine, scope, body));
 }
 
 }  // namespace opcast::script

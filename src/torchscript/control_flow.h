@@ -12,6 +12,12 @@ namespace opcast::script {
 // other one then runs on its own.
 void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
             const std::function<void()>& no);
+// The same, unless the sides leave different types in a variable: that gives false, and no trace.
+bool try_branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+                const std::function<void()>& no);
+// `yes() if condition else no()`, where the condition is a Bool or a run-time bool.
+Datum choose(Machine& machine, const Arg& condition, const std::function<Datum()>& yes,
+             const std::function<Datum()>& no);
 
 // One iteration. It returns whether to go on.
 using LoopBody = std::function<Arg(const Dim& iteration)>;
@@ -29,5 +35,8 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
 
 // Runs the body at most `trips` times, if that is not null, starting only if `starts`.
 void emit_loop(Machine& machine, Scope& scope, Value trips, const Arg& starts, SettledLoop settled);
+
+// Runs `step` for each index below `count`, in a Loop if it has to be.
+void repeat(Machine& machine, const Dim& count, const std::function<void(const Dim&)>& step);
 
 }  // namespace opcast::script

@@ -66,6 +66,12 @@ Datum Datum::maybe(const Arg& present, const Datum& payload) {
   return result;
 }
 
+Datum Datum::choice(const Dim& index, const Datum& modules) {
+  Datum result = tuple({Arg(index), modules});
+  result.kind_ = Kind::Choice;
+  return result;
+}
+
 Datum Datum::undefined() {
   Datum result;
   result.kind_ = Kind::Undefined;

@@ -76,7 +76,7 @@ Datum Interpreter::evaluate(Frame& frame, const Expression& expression) {
     case Kind::Attribute:
       return attribute(evaluate(frame, expression.operands[0]), expression.text);
     case Kind::Subscript:
-      return call_builtin(machine_, "aten::__getitem__", evaluate_all(frame, expression), {});
+      return subscript(evaluate_all(frame, expression));
     case Kind::Call:
       return evaluate_call(frame, expression);
     case Kind::Tuple:
@@ -154,7 +154,21 @@ Datum Interpreter::evaluate_call(Frame& frame, const Expression& call) {
     return call_named(has_owner ? subject.text() + "." + callee.text : subject.text(),
                       std::move(arguments), keywords);
   }
+  if (subject.is(Datum::Kind::Choice))
+    return call_chosen(subject, 0, callee.text, arguments, keywords);
   return call_method(subject, has_owner ? callee.text : "forward", std::move(arguments), keywords);
+}
+
+// Calls the module that is picked at run time, among those from `first` on.
+Datum Interpreter::call_chosen(const Datum& choice, size_t first, const std::string& method,
+                               const Data& arguments, const Keywords& keywords) {
+  const Data& modules = choice.items()[1].items();
+  if (first == modules.size()) machine_.raise("the index is out of range");
+  const auto call_first = [&] { return call_method(modules[first], method, arguments, keywords); };
+  if (first + 1 == modules.size()) return call_first();
+  return choose(
+      machine_, machine_.compute("eq", {choice.items()[0].arg(), static_cast<int64_t>(first)}),
+      call_first, [&] { return call_chosen(choice, first + 1, method, arguments, keywords); });
 }
 
 // The calls that take a type, or that work on the evaluator's own terms.
@@ -179,16 +193,26 @@ std::optional<Datum> Interpreter::special_form(Frame& frame, const Expression& c
   return value;
 }
 
+// Of a ModuleList or a ModuleDict too.
+Datum Interpreter::subscript(const Data& operands) {
+  const Cell* container = machine_.cell_of(operands[0], Cell::Kind::Object);
+  if (container == nullptr || operands.size() != 2) {
+    return call_builtin(machine_, "aten::__getitem__", operands, {});
+  }
+  if (operands[1].is_string()) return attribute(operands[0], operands[1].known_text());
+  Data modules;
+  while (const Datum* module = container->find(Arg(cat(modules.size())))) {
+    machine_.spend(1 + container->keys.size() / 64);
+    modules.push_back(*module);
+  }
+  const Datum all = Datum::tuple(std::move(modules));
+  const Dim index = operands[1].arg().dim();
+  if (index.is_static()) return item_at(machine_, all, index);
+  return Datum::choice(mod(index, std::max<int64_t>(std::ssize(all.items()), 1)), all);
+}
+
 Datum Interpreter::call_named(const std::string& name, Data arguments, const Keywords& keywords) {
-  if (name == "fork" && !arguments.empty()) {
-    const std::string task = arguments[0].text();
-    const Machine::Descent descent(machine_);
-    return call_named(task, Data(arguments.begin() + 1, arguments.end()), keywords);
-  }
-  if (name == "ops.prim.ModuleContainerIndex" && arguments.size() == 2) {
-    const Datum& key = arguments[1];
-    return attribute(arguments[0], key.is_string() ? key.text() : to_string(key.arg().integer()));
-  }
+  if (name == "fork" && arguments.size() == 1) return arguments[0];
   if (!name.starts_with("__torch__.")) {
     return call_builtin(machine_, operator_name(name), arguments, keywords);
   }
@@ -242,7 +266,8 @@ Arg Interpreter::is_instance(const Datum& datum, const Expression& type) {
   if (cell.kind == Cell::Kind::Object) return cell.type->name == head;
   const bool is_list = cell.kind == Cell::Kind::List;
   if (head != (is_list ? "List" : "Dict")) return head == (is_list ? "list" : "dict");
-  if (cell.packed && !inner.empty()) return is_instance(item_at(machine_, datum, 0), inner.back());
+  if (!cell.has_known_items() && !inner.empty())
+    return is_instance(item_at(machine_, datum, 0), inner.back());
   return cell.items.empty() || inner.empty() ? Arg(true) : is_instance(cell.items[0], inner.back());
 }
 

@@ -2,6 +2,7 @@
 #include "torchscript/form.h"
 
 #include <algorithm>
+#include <memory>
 #include <utility>
 
 namespace opcast::script {
@@ -67,7 +68,14 @@ Form describe_parts(Machine& machine, Kind kind, const Data& items) {
 
 Form describe_unfixed(Machine& machine, const Datum& datum) {
   if (datum.is_none()) return with_presence(Form(), false);
-  if (datum.is_number()) return describe_number(datum.arg());
+  if (datum.is_number()) {
+    Form form = describe_number(datum.arg());
+    // Once its region has ended, the builder forgets which value such a symbol stands for.
+    if (datum.is(Arg::Kind::Int) && is_local(datum.arg().dim())) {
+      form.leaf = machine.builder.size(datum.arg().dim());
+    }
+    return form;
+  }
   if (datum.is_tensor()) return describe_tensor(machine, datum.arg().handle());
   if (datum.is(Datum::Kind::Maybe)) return describe_parts(machine, Kind::Maybe, datum.items());
   if (datum.is(Datum::Kind::Tuple)) {
@@ -94,7 +102,8 @@ bool predates_region(const Machine& machine, const Datum& datum) {
 }
 
 bool is_list(const Form& form) {
-  return form.kind == Kind::List || form.kind == Kind::Sequence || form.kind == Kind::Vector;
+  return form.kind == Kind::List || form.kind == Kind::Sequence || form.kind == Kind::Vector ||
+         form.kind == Kind::Table;
 }
 
 Form join_leaves(const Form& a, const Form& b) {
@@ -114,11 +123,51 @@ Form join_leaves(const Form& a, const Form& b) {
   return form;
 }
 
+Form pack(const Form& list);
+
+// As general as it can be, so that later items fit too.
+Form as_row(Form form) {
+  if (form.kind != Kind::Constant) form.fixed.reset();
+  form.is_outer = false;
+  if (form.kind == Kind::List && !form.parts.empty() && form.parts[0].kind == Kind::Number) {
+    std::set<CellId> cells = std::move(form.cells);
+    form = pack(form);
+    form.cells = std::move(cells);
+  }
+  if (form.kind == Kind::Vector) form.shape = {std::nullopt};
+  forget_local_sizes(form);
+  for (Form& part : form.parts) part = as_row(std::move(part));
+  return form;
+}
+
+Form table_of(Form item) {
+  Form table = of_kind(Kind::Table);
+  table.row = std::make_shared<const Form>(as_row(std::move(item)));
+  if (const std::string* reason = find_broken(*table.row)) return broken(*reason);
+  std::vector<Leaf> leaves;
+  collect_leaves(*table.row, {}, leaves);
+  const auto is_sequence = [](const Leaf& leaf) { return leaf.form->kind == Kind::Sequence; };
+  if (leaves.empty() || std::ranges::any_of(leaves, is_sequence)) {
+    return broken(
+        "a list whose length or index is known only at run time cannot hold strings, modules, or "
+        "lists of tensors that vary in length");
+  }
+  for (const Leaf& leaf : leaves) {
+    const bool is_number = leaf.form->kind == Kind::Number;
+    Form& column = table.parts.emplace_back(of_kind(is_number ? Kind::Vector : Kind::Sequence));
+    column.dtype = leaf.form->dtype;
+    column.shape = leaf.form->shape;
+    if (is_number) column.shape = {std::nullopt};
+    column.bases = leaf.form->bases;
+  }
+  return table;
+}
+
 Form pack(const Form& list) {
   if (list.kind != Kind::List) return list;
   Form item;
   for (Form part : list.parts) {
-    part.fixed.reset();
+    if (part.kind != Kind::Constant) part.fixed.reset();
     item = unify(item, part);
   }
   if (item.kind == Kind::Broken) return item;
@@ -127,11 +176,7 @@ Form pack(const Form& list) {
     item.shape = {Dim(std::ssize(list.parts))};
     return item;
   }
-  if (item.kind != Kind::Tensor) {
-    return broken(
-        "a list whose length or index is known only at run time must hold tensors or "
-        "numbers");
-  }
+  if (item.kind != Kind::Tensor) return table_of(std::move(item));
   item.kind = Kind::Sequence;
   return item;
 }
@@ -145,6 +190,15 @@ Form join_lists(const Form& a, const Form& b) {
   if (x.kind == Kind::Broken) return x;
   if (y.kind == Kind::Broken) return y;
   if (x.kind != y.kind) return mismatch("lists of different types");
+  if (x.kind == Kind::Table) {
+    const Form table = table_of(unify(*x.row, *y.row));
+    const auto fits = [&](const Form& list) {
+      return list.kind != Kind::Table || list.parts.size() == table.parts.size();
+    };
+    return table.kind == Kind::Broken || (fits(a) && fits(b))
+               ? table
+               : mismatch("lists whose items differ in structure");
+  }
   Form form = join_leaves(x, y);
   if (form.kind == Kind::Vector) form.shape = {std::nullopt};
   return form;
@@ -184,7 +238,11 @@ Form describe(Machine& machine, const Datum& datum) {
   const Machine::Descent descent(machine);
   if (datum.is(Datum::Kind::Undefined)) return {};
   if (datum.is(Datum::Kind::Broken)) return broken(datum.text());
-  Form form = describe_unfixed(machine, datum);
+  if (datum.is(Datum::Kind::Choice)) {
+    return broken("a module that is picked at run time cannot leave its branch or loop");
+  }
+  Form form =
+      describe_unfixed(machine, datum.is(Datum::Kind::Maybe) ? machine.refined(datum) : datum);
   form.fixed = datum;
   form.is_outer = predates_region(machine, datum);
   return form;
@@ -200,6 +258,15 @@ Form describe_contents(Machine& machine, CellId id) {
     form.kind = is_sequence ? Kind::Sequence : Kind::Vector;
     if (is_sequence) forget_local_sizes(form);
     return form;
+  }
+  if (cell.row) {
+    Form table = of_kind(Kind::Table);
+    table.row = cell.row;
+    for (const Datum& column : cell.columns) {
+      table.parts.push_back(describe_contents(machine, column.cell()));
+    }
+    const std::string* reason = find_broken(table);
+    return reason != nullptr ? broken(*reason) : table;
   }
   const Kind kind = cell.kind == Cell::Kind::List   ? Kind::List
                     : cell.kind == Cell::Kind::Dict ? Kind::Dict

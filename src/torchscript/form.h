@@ -4,6 +4,7 @@
 
 #include <cstdint>
 #include <map>
+#include <memory>
 #include <optional>
 #include <set>
 #include <string>
@@ -31,6 +32,7 @@ struct Form {
     List,
     Dict,
     Object,
+    Table,  // a list of anything else, as a Sequence or a Vector for each leaf of `row`
   };
   Kind kind = Kind::Undefined;
   std::optional<Datum> fixed;  // if it is the same on every path
@@ -44,6 +46,7 @@ struct Form {
   std::vector<Form> parts;
   Data keys;
   const Class* type = nullptr;
+  std::shared_ptr<const Form> row;
 
   // What it may be another name for.
   TensorIds bases;
@@ -89,6 +92,9 @@ class Rebuilder {
   Value next() { return leaves_.at(next_++); }
 
  private:
+  void link(const std::set<CellId>& sources, CellId copy);
+  void link_parts(const Form& form, CellId copy);
+
   Machine& machine_;
   Values leaves_;
   size_t first_new_cell_;
@@ -96,7 +102,7 @@ class Rebuilder {
   std::map<CellId, CellId> copies_;
 };
 
-// A list as a Sequence or a Vector. Declines if its items differ in dtype or rank.
+// A list as a Sequence, a Vector or a Table. Declines if its items differ in dtype or rank.
 Form packed_form(const Form& list);
 
 }  // namespace opcast::script

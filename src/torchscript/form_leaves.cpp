@@ -47,6 +47,22 @@ Value leaf_value(Builder& b, const Form& leaf, const Form& description) {
   return b.emit_typed(Op::SequenceConstruct, items, {}, {leaf_type(b, leaf)})[0];
 }
 
+// The columns of a list whose items are known.
+void transpose_rows(Builder& b, const Form& table, const Form& list, Values& into) {
+  std::vector<Form> columns(table.parts.size());
+  for (const Form& item : list.parts) {
+    Values row;
+    flatten(b, *table.row, item, row);
+    for (size_t i = 0; i < columns.size(); ++i) {
+      Form& entry = columns[i].parts.emplace_back();
+      entry.kind = Kind::Tensor;
+      entry.leaf = row.at(i);
+    }
+  }
+  for (size_t i = 0; i < columns.size(); ++i)
+    into.push_back(leaf_value(b, table.parts[i], columns[i]));
+}
+
 }  // namespace
 
 void collect_leaves(const Form& form, const std::string& path, std::vector<Leaf>& into) {
@@ -73,6 +89,8 @@ void flatten(Builder& b, const Form& form, const Form& description, Values& into
     into.push_back(is_packed ? description.leaf.tensor() : leaf_value(b, form, description));
   } else if (description.kind == Kind::Undefined) {
     for (const Form& part : form.parts) flatten(b, part, description, into);
+  } else if (form.kind == Kind::Table && description.kind == Kind::List) {
+    transpose_rows(b, form, description, into);
   } else if (form.kind == Kind::Maybe && description.kind != Kind::Maybe) {
     if (!form.parts[0].fixed) into.push_back(b.integer(1, DType::Bool));
     flatten(b, form.parts[1], description, into);
@@ -103,17 +121,26 @@ Datum Rebuilder::datum(const Form& form) {
     default:
       break;
   }
-  // This is a copy. That shows only if its source has another name, and one of the two changes.
+  Datum copy = machine_.heap.add(contents(form));
+  link(form.cells, copy.cell());
+  return copy;
+}
+
+// Being a copy shows only if its source has another name, and one of the two changes.
+void Rebuilder::link(const std::set<CellId>& sources, CellId copy) {
   Heap& heap = machine_.heap;
-  Datum copy = heap.add(contents(form));
-  for (const CellId source : form.cells) {
-    const auto [first, is_first] = copies_.try_emplace(source, copy.cell());
+  for (const CellId source : sources) {
+    const auto [first, is_first] = copies_.try_emplace(source, copy);
     const bool is_older = static_cast<size_t>(source) < first_new_cell_;
     if (is_first && !is_older) continue;
-    heap.mark_shared(copy.cell());
+    heap.mark_shared(copy);
     heap.mark_shared(is_older ? source : first->second);
   }
-  return copy;
+}
+
+void Rebuilder::link_parts(const Form& form, CellId copy) {
+  link(form.cells, copy);
+  for (const Form& part : form.parts) link_parts(part, copy);
 }
 
 Cell Rebuilder::contents(const Form& form) {
@@ -123,6 +150,12 @@ Cell Rebuilder::contents(const Form& form) {
   if (form.kind == Kind::Broken) cell.broken = form.reason;
   if (is_leaf(form)) cell.packed = machine_.allocate_among(next(), form.bases);
   for (const Form& part : form.parts) cell.items.push_back(datum(part));
+  if (form.kind == Kind::Table) {
+    cell.row = form.row;
+    cell.columns = std::exchange(cell.items, {});
+    // Items are copied in and out of a table; an empty list stands for those copies.
+    link_parts(*form.row, machine_.list({}).cell());
+  }
   cell.keys = form.keys;
   cell.type = form.type;
   return cell;

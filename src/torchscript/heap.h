@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <deque>
 #include <map>
+#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -12,6 +13,8 @@
 #include "torchscript/datum.h"
 
 namespace opcast::script {
+
+struct Form;
 
 struct Cell {
   enum class Kind : uint8_t { List, Dict, Object };
@@ -21,12 +24,17 @@ struct Cell {
   // In place of `items` if a list's length is known only at run time: a sequence of tensors, or a
   // vector of numbers.
   std::optional<TensorId> packed;
+  // In place of both, if such a list holds tuples, lists, dicts or objects: the form of an item,
+  // and a packed list for each of its leaves. These lists never change.
+  std::shared_ptr<const Form> row;
+  Data columns;
   const Class* type = nullptr;        // of an object
   std::string path;                   // from the top module, for what the archive holds
   bool may_be_shared = false;         // with another cell at run time, so that it must not change
   std::optional<std::string> broken;  // as for a Datum, if the paths disagreed on its contents
 
   static Cell of(Kind kind, Data items = {}, Data keys = {});
+  bool has_known_items() const { return !packed && !row; }
   // The item under a key that is known at compile time, or null.
   const Datum* find(const Datum& key) const;
   void set(const Datum& key, Datum item);

@@ -4,6 +4,7 @@
 
 #include <cstddef>
 #include <optional>
+#include <span>
 #include <string>
 #include <utility>
 #include <vector>
@@ -35,13 +36,16 @@ class Interpreter {
     std::vector<std::string> born;  // the variables, in the order in which they were first set
     Origin origin;                  // the module, and the user's line that called it
     int64_t line = 0;
-    size_t offset = 0;  // of the statement
+    size_t offset = 0;      // of the statement
+    int open_branches = 0;  // those that took the rest of their block with them
   };
 
   // statements.cpp
-  void execute(Frame& frame, const Block& block);
-  void execute(Frame& frame, const Statement& statement);
-  void execute_if(Frame& frame, const Statement& statement);
+  using Statements = std::span<const Statement>;
+  void execute(Frame& frame, Statements block);
+  void execute_if(Frame& frame, const Statement& statement, Statements& rest);
+  void execute_first(Frame& frame, Statements& block);
+  Datum evaluate_assigned(Frame& frame, const Statement& statement);
   void execute_with(Frame& frame, const Statement& statement);
   void assign(Frame& frame, const Expression& target, const Datum& value);
   void mark_refused(Frame& frame, const Statement& statement);
@@ -49,6 +53,8 @@ class Interpreter {
   // loops.cpp
   void execute_loop(Frame& frame, const Statement& statement);
   Arg iterate(Frame& frame, const Statement& statement, const Dim& index);
+  bool first_iteration_sets_types(Frame& frame, const Statement& statement, int64_t first,
+                                  const std::optional<Dim>& trips);
   bool try_rolled(Frame& frame, const Statement& statement, int64_t first,
                   const std::optional<Dim>& trips, const Arg& starts, bool can_unroll);
 
@@ -58,6 +64,9 @@ class Interpreter {
   Datum attribute(const Datum& owner, const std::string& name);
   Datum evaluate_call(Frame& frame, const Expression& call);
   std::optional<Datum> special_form(Frame& frame, const Expression& call);
+  Datum subscript(const Data& operands);
+  Datum call_chosen(const Datum& choice, size_t first, const std::string& method,
+                    const Data& arguments, const Keywords& keywords);
   Datum call_named(const std::string& name, Data arguments, const Keywords& keywords);
   Arg is_instance(const Datum& datum, const Expression& type);
 

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "build/ops.h"
+#include "lower/promotion.h"
 #include "torchscript/form.h"
 
 namespace opcast::script {
@@ -17,7 +18,7 @@ const Data* known_items(const Machine& machine, const Datum& list) {
   list.check_usable();
   const Cell* cell = machine.cell_of(list, Cell::Kind::List);
   require(cell != nullptr, "expected a list");
-  return cell->packed ? nullptr : &cell->items;
+  return cell->has_known_items() ? &cell->items : nullptr;
 }
 
 int64_t checked_index(const Machine& machine, const Dim& index, const Data& items) {
@@ -50,12 +51,45 @@ Packed pack(Machine& machine, const Form& form, const Form& description) {
   return {values.at(0), form.bases};
 }
 
-Packed pack(Machine& machine, const Datum& list) {
+Form nonempty_list_form(Machine& machine, const Datum& list) {
   if (const Data* items = known_items(machine, list); items != nullptr && items->empty()) {
     machine.raise("list index out of range");
   }
-  const Form description = list_form(machine, list);
-  return pack(machine, packed_form(description), description);
+  return list_form(machine, list);
+}
+
+// With new lists as its columns, which the caller may change.
+Cell copy_as_table(Machine& machine, const Form& table, const Form& description) {
+  Values columns;
+  flatten(machine.builder, table, description, columns);
+  return Rebuilder(machine, std::move(columns), machine.heap.size()).contents(table);
+}
+
+Datum row_at(Machine& machine, const Cell& table, const Dim& index) {
+  Values leaves;
+  for (const Datum& column : table.columns) {
+    const Datum entry = item_at(machine, column, index);
+    leaves.push_back(entry.is_tensor() ? machine.read(entry)
+                                       : to_tensor(machine.builder, entry.arg()));
+  }
+  const size_t first_copy = machine.heap.size();
+  Datum row = Rebuilder(machine, std::move(leaves), 0).datum(*table.row);
+  for (size_t id = first_copy; id < machine.heap.size(); ++id) {
+    machine.heap.mark_shared(static_cast<CellId>(id));
+  }
+  return row;
+}
+
+void insert_row(Machine& machine, const Cell& table, const std::optional<Dim>& index,
+                const Form& item) {
+  Values leaves;
+  flatten(machine.builder, *table.row, item, leaves);
+  for (size_t i = 0; i < leaves.size(); ++i) {
+    const Datum& column = table.columns.at(i);
+    const bool holds_tensors = is_sequence(packed_value(machine, column));
+    insert_item(machine, column, index,
+                holds_tensors ? machine.tensor(leaves[i]) : Arg::scalar_from(leaves[i]));
+  }
 }
 
 void store(Machine& machine, const Datum& list, Value value, const TensorIds& bases) {
@@ -81,7 +115,12 @@ Value packed_value(Machine& machine, const Datum& list) {
   return cell != nullptr && cell->packed ? machine.memory.read(*cell->packed) : Value();
 }
 
-Value as_packed(Machine& machine, const Datum& list) { return pack(machine, list).value; }
+Value as_packed(Machine& machine, const Datum& list) {
+  const Form description = nonempty_list_form(machine, list);
+  const Form form = packed_form(description);
+  require(form.kind != Form::Kind::Table, "this needs a list of tensors or of numbers");
+  return pack(machine, form, description).value;
+}
 
 Datum packed_list(Machine& machine, Value value, const TensorIds& bases) {
   Datum list = machine.list({});
@@ -92,6 +131,7 @@ Datum packed_list(Machine& machine, Value value, const TensorIds& bases) {
 Dim length_of(Machine& machine, const Datum& list) {
   if (const Data* items = known_items(machine, list)) return std::ssize(*items);
   const Value packed = packed_value(machine, list);
+  if (!packed) return length_of(machine, machine.heap[list.cell()].columns.at(0));
   if (!is_sequence(packed)) return packed.dim(0);
   const Value length = emit(Op::SequenceLength, {packed}, {}, Type{DType::I64, {}});
   return machine.builder.as_dim(length, {0, Interval::kMax});
@@ -101,7 +141,12 @@ Datum item_at(Machine& machine, const Datum& list, const Dim& index) {
   if (const Data* items = known_items(machine, list); items != nullptr && index.is_static()) {
     return (*items)[static_cast<size_t>(checked_index(machine, index, *items))];
   }
-  const Packed packed = pack(machine, list);
+  const Form description = nonempty_list_form(machine, list);
+  const Form form = packed_form(description);
+  if (form.kind == Form::Kind::Table) {
+    return row_at(machine, copy_as_table(machine, form, description), index);
+  }
+  const Packed packed = pack(machine, form, description);
   const Value position = machine.builder.size(index);
   if (!is_sequence(packed.value)) return Arg::scalar_from(gather(packed.value, position, 0));
   const Value item = emit(Op::SequenceAt, {packed.value, position}, {}, item_type(packed.value));
@@ -122,6 +167,11 @@ void insert_item(Machine& machine, const Datum& list, const std::optional<Dim>& 
   const Form old = list_form(machine, list);
   const Form added = list_form(machine, Datum::tuple({item}));
   const Form both = packed_form(unify(packed_form(old), added));
+  if (both.kind == Form::Kind::Table) {
+    Cell table = copy_as_table(machine, both, old);
+    insert_row(machine, table, index, added.parts[0]);
+    return machine.heap.replace(list.cell(), std::move(table));
+  }
   const Value before = pack(machine, both, old).value;
   Value after;
   if (both.kind == Form::Kind::Sequence) {
@@ -146,7 +196,14 @@ void erase_item(Machine& machine, const Datum& list, const Dim& index) {
     items.erase(items.begin() + position);
     return;
   }
-  const auto [before, bases] = pack(machine, list);
+  const Form description = nonempty_list_form(machine, list);
+  const Form form = packed_form(description);
+  if (form.kind == Form::Kind::Table) {
+    Cell table = copy_as_table(machine, form, description);
+    for (const Datum& column : table.columns) erase_item(machine, column, index);
+    return machine.heap.replace(list.cell(), std::move(table));
+  }
+  const auto [before, bases] = pack(machine, form, description);
   if (is_sequence(before)) {
     const Value position = machine.builder.size(index);
     store(machine, list, emit(Op::SequenceErase, {before, position}, {}, before.type()), bases);

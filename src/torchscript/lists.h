@@ -1,5 +1,6 @@
 // Lists and tuples, whether or not their length and the index are known at compile time. Those that
-// are not become ONNX sequences if they hold tensors, and vectors if they hold numbers.
+// are not become ONNX sequences if they hold tensors, vectors if they hold numbers, and tables of
+// both otherwise.
 #pragma once
 
 #include <cstddef>
@@ -22,7 +23,7 @@ Data unpack(Machine& machine, const Datum& list, size_t count);
 
 // The sequence or the vector, if the list is held as one; else null.
 Value packed_value(Machine& machine, const Datum& list);
-// The same for any list that is not empty.
+// The same for any list of tensors or numbers that is not empty.
 Value as_packed(Machine& machine, const Datum& list);
 // A list that is held as `value`, whose items may share memory with `bases`.
 Datum packed_list(Machine& machine, Value value, const TensorIds& bases = {});

@@ -27,6 +27,16 @@ void Interpreter::execute_loop(Frame& frame, const Statement& statement) {
   int64_t nodes = 0;
   for (int64_t index = 0;; ++index) {
     if (!goes_on.is(Arg::Kind::Bool) || (trips && !trips->is_static())) {
+      if (try_rolled(frame, statement, index, trips, goes_on, true)) return;
+      if (first_iteration_sets_types(frame, statement, index, trips)) {
+        if (!goes_on.is(Arg::Kind::Bool) || (trips && !known_lt(index, *trips))) {
+          locate(frame, statement.offset);
+          b.note(NoteKind::Capture,
+                 "this loop's first iteration changes the types of its variables, so the file "
+                 "always runs it at least once");
+        }
+        goes_on = iterate(frame, statement, index++);
+      }
       try_rolled(frame, statement, index, trips, goes_on, false);
       return;
     }
@@ -54,6 +64,25 @@ Arg Interpreter::iterate(Frame& frame, const Statement& statement, const Dim& in
     frame.scope.erase(frame.born.back());
   }
   return is_for ? Arg(true) : machine_.truth(evaluate(frame, statement.value));
+}
+
+// As when a result starts as torch.empty(0) and grows into a matrix. Leaves no trace.
+bool Interpreter::first_iteration_sets_types(Frame& frame, const Statement& statement,
+                                             int64_t first, const std::optional<Dim>& trips) {
+  Bookmark bookmark(machine_.builder);
+  bool settles = false;
+  try {
+    const Attempt attempt(machine_, frame.scope);
+    const Arg goes_on = iterate(frame, statement, first);
+    settles =
+        !bookmark.has_refusals() && try_rolled(frame, statement, first + 1, trips, goes_on, true);
+  } catch (const Raised&) {
+    settles = false;
+  } catch (const AlreadyRefused&) {
+    settles = false;
+  }
+  bookmark.roll_back();
+  return settles;
 }
 
 // Makes a Loop of the iterations from `first` on. If it `can_unroll`, anything that a Loop cannot

@@ -97,13 +97,13 @@ Data Machine::items(const Datum& datum) {
   datum.check_usable();
   const Cell* cell = cell_of(datum, Cell::Kind::List);
   require(cell != nullptr || datum.is(Datum::Kind::Tuple), "expected a list or a tuple");
-  if (cell == nullptr || !cell->packed) {
+  if (cell == nullptr || cell->has_known_items()) {
     const Data& known = cell != nullptr ? cell->items : datum.items();
     spend(known.size());
     return known;
   }
-  const Value packed = memory.read(*cell->packed);
-  require(packed.type().kind == Type::Kind::Tensor && packed.dim(0).is_static(),
+  const Value packed = cell->packed ? memory.read(*cell->packed) : Value();
+  require(packed && packed.type().kind == Type::Kind::Tensor && packed.dim(0).is_static(),
           "this needs a list whose length is known at compile time",
           "pin the input sizes that the list's length depends on");
   Data numbers;
@@ -166,13 +166,36 @@ Arg Machine::compute(std::string_view name, const Args& operands) {
 }
 
 Arg Machine::truth(const Datum& datum) {
-  const Arg result =
-      compute("bool", {datum.is_tensor() ? Arg::scalar_from(read(datum)) : datum.arg()});
-  if (result.is(Arg::Kind::Bool)) return result;
-  for (const auto& [condition, value] : facts) {
-    if (condition == result.tensor()) return value;
+  return refined(compute("bool", {datum.is_tensor() ? Arg::scalar_from(read(datum)) : datum.arg()}))
+      .arg();
+}
+
+void Machine::assume(Value condition, bool holds) {
+  for (std::vector<std::pair<Value, bool>> pending{{condition, holds}}; !pending.empty();) {
+    spend();
+    const auto [value, is_true] = facts.emplace_back(pending.back());
+    pending.pop_back();
+    if (const Node* negation = value.produced_by(Op::Not)) {
+      pending.emplace_back(negation->input(0), !is_true);
+    } else if (const Node* both = value.produced_by(is_true ? Op::And : Op::Or)) {
+      for (const Value operand : both->inputs) pending.emplace_back(operand, is_true);
+    }
   }
-  return result;
+}
+
+Datum Machine::refined(const Datum& datum) const {
+  if (datum.is(Datum::Kind::Maybe)) {
+    const Datum present = refined(datum.items()[0]);
+    return present.is(Arg::Kind::Bool) ? Datum::maybe(present.arg(), datum.items()[1]) : datum;
+  }
+  if (!datum.is(Arg::Kind::RuntimeScalar)) return datum;
+  const Value asked = datum.arg().tensor();
+  const Node* negation = asked.produced_by(Op::Not);
+  for (const auto& [condition, holds] : facts) {
+    if (condition == asked) return Arg(holds);
+    if (negation != nullptr && condition == negation->input(0)) return Arg(!holds);
+  }
+  return datum;
 }
 
 TensorIds Machine::possible_bases(TensorId tensor) const {

@@ -37,7 +37,7 @@ class Machine {
 
   // One for each run-time branch or loop that is being built, the innermost last.
   std::vector<Memory::Snapshot> regions;
-  // Run-time bools whose value is known in those branches.
+  // Run-time bools whose value is known in those branches, or past a guard.
   std::vector<std::pair<Value, bool>> facts;
   // The archive's 0-d constants that stand for Python numbers.
   std::map<TensorId, Arg> traced_numbers;
@@ -83,6 +83,10 @@ class Machine {
   Arg compute(std::string_view name, const Args& operands);
   // A Bool, or a run-time bool.
   Arg truth(const Datum& datum);
+  // Adds a fact, and what follows from it.
+  void assume(Value condition, bool holds);
+  // With what the facts say about a run-time bool, or about whether an Optional is None.
+  Datum refined(const Datum& datum) const;
 
   // The buffers that `tensor` may share at run time, its own among them.
   TensorIds possible_bases(TensorId tensor) const;

@@ -3,6 +3,7 @@
 
 #include "lower/promotion.h"
 #include "torchscript/builtins.h"
+#include "torchscript/control_flow.h"
 
 namespace opcast::script {
 namespace {
@@ -74,10 +75,52 @@ void check_keeps_shape(const Invocation& call) {
           "assign the result of the form without the underscore");
 }
 
+// Counts the keywords after the positional arguments.
+const Datum& argument_at(const Invocation& call, size_t position) {
+  return position < call.size() ? call[position] : call.keywords[position - call.size()].second;
+}
+
+// Rules need to know their flags, and which arguments are None, so each case gets a branch.
+Datum call_by_cases(const Invocation& call, size_t position, const Datum& condition,
+                    const Datum& yes, const Datum& no) {
+  const auto with = [&](const Datum& argument) {
+    Data arguments = call.arguments;
+    Keywords keywords = call.keywords;
+    (position < call.size() ? arguments[position] : keywords[position - call.size()].second) =
+        argument;
+    return call_builtin(call.machine, call.op, arguments, keywords);
+  };
+  return choose(
+      call.machine, call.machine.truth(condition), [&] { return with(yes); },
+      [&] { return with(no); });
+}
+
+std::optional<size_t> run_time_flag(const Invocation& call, const NamedArgs& arguments) {
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    if (!arguments[i].second.is(Arg::Kind::RuntimeScalar)) continue;
+    const Schema* schema = resolve_overload(call.op, arguments);
+    if (schema == nullptr) break;
+    const auto& parameters = schema->parameters;
+    const Parameter& parameter =
+        i < call.size() ? parameters[i]
+                        : *std::ranges::find(parameters, arguments[i].first, &Parameter::name);
+    if (parameter.type == "bool") return i;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Datum call_operator(const Invocation& call) {
+  for (size_t i = 0; i < call.size() + call.keywords.size(); ++i) {
+    if (const Datum& argument = argument_at(call, i); argument.is(Datum::Kind::Maybe)) {
+      return call_by_cases(call, i, argument.items()[0], argument.items()[1], {});
+    }
+  }
   NamedArgs arguments = call.to_args();
+  if (const std::optional<size_t> flag = run_time_flag(call, arguments)) {
+    return call_by_cases(call, *flag, argument_at(call, *flag), Arg(true), Arg(false));
+  }
   if (call.op.starts_with("aten::")) {
     restore_traced_numbers(call, arguments);
     upgrade(call, arguments);

@@ -50,6 +50,10 @@ void add_nested(Machine& machine, const Datum& datum, const Path& path, Value pr
   }
   const Cell* cell = datum.is(Datum::Kind::Cell) ? &machine.heap[datum.cell()] : nullptr;
   if (cell != nullptr && cell->broken) Datum::broken(*cell->broken).check_usable();
+  require(
+      cell == nullptr || !cell->row,
+      "the model returns a list of tuples, lists or dicts whose length is known only at run time",
+      "return one list of tensors for each field, or pin the sizes that the length depends on");
   if (!datum.is(Datum::Kind::Tuple) && (cell == nullptr || cell->packed)) {
     const Value value = cell != nullptr ? packed_value(machine, datum) : leaf_value(machine, datum);
     require(!present || value.type().kind == Type::Kind::Tensor,

@@ -166,11 +166,27 @@ class Parser {
     while (!accept(Token::Kind::Dedent)) {
       if (accept("pass")) {
         end_line();
+      } else if (at("def")) {
+        inline_task(result);
       } else {
         result.push_back(statement());
       }
     }
     return result;
+  }
+
+  // A nested function is the task of the `fork` that follows. It runs at once, and its name holds
+  // its result.
+  void inline_task(Block& into) {
+    Function task = function();
+    for (Statement& step : task.body) {
+      if (step.kind == Statement::Kind::Return) {
+        step.kind = Statement::Kind::Assign;
+        step.target = start(Kind::Name);
+        step.target->text = task.name;
+      }
+      into.push_back(std::move(step));
+    }
   }
 
   Statement statement() {

@@ -6,6 +6,9 @@
 namespace opcast::script {
 namespace {
 
+// Each doubles the code that follows it.
+constexpr int kMostOpenBranches = 3;
+
 bool is_raise(const Statement& statement) {
   return statement.value.kind == Expression::Kind::Call &&
          dotted_name(statement.value.operands[0]) == "ops.prim.RaiseException";
@@ -30,13 +33,14 @@ void check_not_autocast(const Cell& manager) {
 }  // namespace
 
 // A statement that is refused is skipped, so that one run finds every refusal.
-void Interpreter::execute(Frame& frame, const Block& block) {
+void Interpreter::execute(Frame& frame, Statements block) {
   const Machine::Descent descent(machine_);
-  for (const Statement& statement : block) {
+  while (!block.empty()) {
+    const Statement& statement = block.front();
     frame.line = statement.line;
     frame.offset = statement.offset;
     try {
-      execute(frame, statement);
+      execute_first(frame, block);
     } catch (const Declined& declined) {
       machine_.refuse(declined);
       mark_refused(frame, statement);
@@ -46,11 +50,14 @@ void Interpreter::execute(Frame& frame, const Block& block) {
   }
 }
 
-void Interpreter::execute(Frame& frame, const Statement& statement) {
+// Takes what it runs off the block.
+void Interpreter::execute_first(Frame& frame, Statements& block) {
+  const Statement& statement = block.front();
+  block = block.subspan(1);
   if (statement.value.kind != Expression::Kind::Call) locate(frame, statement.offset);
   switch (statement.kind) {
     case Statement::Kind::Assign:
-      return assign(frame, *statement.target, evaluate(frame, statement.value));
+      return assign(frame, *statement.target, evaluate_assigned(frame, statement));
     case Statement::Kind::Evaluate:
       evaluate(frame, statement.value);
       return;
@@ -58,7 +65,7 @@ void Interpreter::execute(Frame& frame, const Statement& statement) {
       frame.scope[kResult] = evaluate(frame, statement.value);
       return;
     case Statement::Kind::If:
-      return execute_if(frame, statement);
+      return execute_if(frame, statement, block);
     case Statement::Kind::For:
     case Statement::Kind::While:
       return execute_loop(frame, statement);
@@ -67,7 +74,22 @@ void Interpreter::execute(Frame& frame, const Statement& statement) {
   }
 }
 
-void Interpreter::execute_if(Frame& frame, const Statement& statement) {
+// `a, b = x.chunk(2)` says how many pieces there are, which spares a sequence.
+Datum Interpreter::evaluate_assigned(Frame& frame, const Statement& statement) {
+  const Expression& value = statement.value;
+  if (statement.target->kind != Expression::Kind::Tuple || value.kind != Expression::Kind::Call ||
+      dotted_name(value.operands[0]) != "torch.chunk") {
+    return evaluate(frame, value);
+  }
+  NamedArgs arguments;
+  for (const Expression& operand : std::span(value.operands).subspan(1)) {
+    arguments.emplace_back("", evaluate(frame, operand).arg());
+  }
+  locate(frame, value.offset);
+  return machine_.call("aten::chunk", arguments);
+}
+
+void Interpreter::execute_if(Frame& frame, const Statement& statement, Statements& rest) {
   const Arg condition = machine_.truth(evaluate(frame, statement.value));
   if (condition.is(Arg::Kind::Bool)) {
     return execute(frame, condition.boolean() ? statement.body : statement.otherwise);
@@ -75,11 +97,28 @@ void Interpreter::execute_if(Frame& frame, const Statement& statement) {
   const bool then_raises = std::ranges::any_of(statement.body, is_raise);
   if (then_raises || std::ranges::any_of(statement.otherwise, is_raise)) {
     machine_.add_guard({"", machine_.builder.origin()});
+    machine_.assume(condition.tensor(), !then_raises);
     return execute(frame, then_raises ? statement.otherwise : statement.body);
   }
-  branch(
-      machine_, frame.scope, condition.tensor(), [&] { execute(frame, statement.body); },
-      [&] { execute(frame, statement.otherwise); });
+  Statements tail;
+  const auto side = [&](const Block& block) {
+    return [this, &frame, &block, &tail] {
+      execute(frame, block);
+      execute(frame, tail);
+    };
+  };
+  const auto yes = side(statement.body);
+  const auto no = side(statement.otherwise);
+  if (rest.empty() || frame.open_branches == kMostOpenBranches) {
+    return branch(machine_, frame.scope, condition.tensor(), yes, no);
+  }
+  if (try_branch(machine_, frame.scope, condition.tensor(), yes, no)) return;
+  // The types may agree again at the end of the block, so each side gets its own copy of the rest.
+  tail = rest;
+  ++frame.open_branches;
+  branch(machine_, frame.scope, condition.tensor(), yes, no);
+  --frame.open_branches;
+  rest = {};
 }
 
 void Interpreter::execute_with(Frame& frame, const Statement& statement) {

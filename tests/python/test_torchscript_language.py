@@ -301,7 +301,7 @@ def test_nested_inputs_and_outputs_get_readable_names():
     a, b, c, d, e, f = torch.randn(6, 2, 3)
     inputs = (Box(a, b), [c, d], {"up": e, "down": f})
     graph = check(torch.jit.script(Structured().eval()), [inputs]).model_proto.graph
-    names = ["box.low", "box.high", "extra.0", "extra.1", "table.up", "table.down"]
+    names = ["box_low", "box_high", "extra_0", "extra_1", "table_up", "table_down"]
     assert [port.name for port in graph.input] == names
     assert [port.name for port in graph.output] == ["low", "high"]
 
