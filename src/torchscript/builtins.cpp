@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "torchscript/control_flow.h"
 #include "torchscript/lists.h"
 
 namespace opcast::script {
@@ -97,11 +98,28 @@ NamedArgs Invocation::to_args() const {
   return converted;
 }
 
+Datum Invocation::with(size_t position, const Datum& argument) const {
+  Data positional = arguments;
+  Keywords named = keywords;
+  (position < size() ? positional[position] : named[position - size()].second) = argument;
+  return call_builtin(machine, op, positional, named);
+}
+
+std::optional<Datum> Invocation::by_cases_of(Datum::Kind kind) const {
+  for (size_t i = 0; i < size() + keywords.size(); ++i) {
+    const Datum& argument = i < size() ? arguments[i] : keywords[i - size()].second;
+    if (!argument.is(kind)) continue;
+    return by_cases(machine, argument, [&](const Datum& one) { return with(i, one); });
+  }
+  return std::nullopt;
+}
+
 Datum call_builtin(Machine& machine, const std::string& op, const Data& arguments,
                    const Keywords& keywords) {
   const Invocation call{machine, op, std::string_view(op).substr(op.find("::") + 2), arguments,
                         keywords};
   try {
+    if (std::optional<Datum> result = call.by_cases_of(Datum::Kind::Either)) return *result;
     for (const Datum& argument : arguments) argument.check_usable();
     return dispatch(call);
   } catch (const Declined& declined) {

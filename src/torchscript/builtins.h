@@ -33,6 +33,10 @@ struct Invocation {
   Datum optional(size_t position, std::string_view keyword = {}) const;
   bool is(std::initializer_list<std::string_view> names) const;
   NamedArgs to_args() const;
+  // Makes the call with one argument replaced. Keywords count after the positional ones.
+  Datum with(size_t position, const Datum& argument) const;
+  // Makes the call for both cases of the first Maybe, or Either, among the arguments.
+  std::optional<Datum> by_cases_of(Datum::Kind kind) const;
 };
 
 std::optional<Datum> call_on_numbers(const Invocation& call);

@@ -1,6 +1,5 @@
 #include "torchscript/control_flow.h"
 
-#include <algorithm>
 #include <utility>
 
 #include "build/ops.h"
@@ -128,13 +127,10 @@ void forget_refused(Form& form) {
   for (Form& part : form.parts) forget_refused(part);
 }
 
-bool is_mismatch(const Picture::value_type& entry) {
-  const std::string* reason = find_broken(entry.second);
-  return entry.first.kind == Slot::Kind::Variable && reason != nullptr && !reason->empty();
-}
+}  // namespace
 
-bool build_branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
-                  const std::function<void()>& no, bool must_agree) {
+void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
+            const std::function<void()>& no) {
   Builder& b = machine.builder;
   const OriginPtr origin = b.origin();
   const size_t first_new_cell = machine.heap.size();
@@ -146,34 +142,19 @@ bool build_branch(Machine& machine, Scope& scope, Value condition, const std::fu
     machine.add_guard(first.raised ? *first.raised : *second.raised);
     machine.assume(condition, !first.raised);
     (first.raised ? no : yes)();
-    return true;
+    return;
   }
   b.set_origin(origin);
   describe_the_rest(machine, scope, first, second.picture);
   describe_the_rest(machine, scope, second, first.picture);
   Picture forms;
-  for (const auto& [slot, form] : first.picture) {
+  for (auto& [slot, form] : first.picture) {
     const auto other = second.picture.find(slot);
-    if (other != second.picture.end()) forms[slot] = unify(form, other->second);
-  }
-  if (must_agree && !bookmark.has_refusals() && std::ranges::any_of(forms, is_mismatch)) {
-    bookmark.roll_back();
-    return false;
+    if (other == second.picture.end()) continue;
+    const bool is_variable = slot.kind == Slot::Kind::Variable;
+    forms[slot] = is_variable ? separate(form, other->second) : unify(form, other->second);
   }
   install(scope, forms, machine, emit_if(b, condition, forms, first, second), first_new_cell);
-  return true;
-}
-
-}  // namespace
-
-void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
-            const std::function<void()>& no) {
-  build_branch(machine, scope, condition, yes, no, false);
-}
-
-bool try_branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
-                const std::function<void()>& no) {
-  return build_branch(machine, scope, condition, yes, no, true);
 }
 
 Datum choose(Machine& machine, const Arg& condition, const std::function<Datum()>& yes,
@@ -184,6 +165,14 @@ Datum choose(Machine& machine, const Arg& condition, const std::function<Datum()
   branch(
       machine, scope, condition.tensor(), [&] { scope[""] = yes(); }, [&] { scope[""] = no(); });
   return scope[""];
+}
+
+Datum by_cases(Machine& machine, const Datum& datum,
+               const std::function<Datum(const Datum&)>& use) {
+  const Data& parts = datum.items();
+  return choose(
+      machine, machine.truth(parts[0]), [&] { return use(parts[1]); },
+      [&] { return use(datum.is(Datum::Kind::Maybe) ? Datum() : parts[2]); });
 }
 
 // Forms only ever get more general, and have finitely many steps to take, so this ends.

@@ -12,12 +12,13 @@ namespace opcast::script {
 // other one then runs on its own.
 void branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
             const std::function<void()>& no);
-// The same, unless the sides leave different types in a variable: that gives false, and no trace.
-bool try_branch(Machine& machine, Scope& scope, Value condition, const std::function<void()>& yes,
-                const std::function<void()>& no);
+
 // `yes() if condition else no()`, where the condition is a Bool or a run-time bool.
 Datum choose(Machine& machine, const Arg& condition, const std::function<Datum()>& yes,
              const std::function<Datum()>& no);
+
+// `use` of whichever an Either holds, or of an Optional's payload or None.
+Datum by_cases(Machine& machine, const Datum& datum, const std::function<Datum(const Datum&)>& use);
 
 // One iteration. It returns whether to go on.
 using LoopBody = std::function<Arg(const Dim& iteration)>;

@@ -66,9 +66,11 @@ Datum Datum::maybe(const Arg& present, const Datum& payload) {
   return result;
 }
 
-Datum Datum::choice(const Dim& index, const Datum& modules) {
-  Datum result = tuple({Arg(index), modules});
-  result.kind_ = Kind::Choice;
+Datum Datum::either(const Arg& condition, const Datum& yes, const Datum& no, std::string reason) {
+  if (condition.is(Arg::Kind::Bool)) return condition.boolean() ? yes : no;
+  Datum result = tuple({condition, yes, no});
+  result.kind_ = Kind::Either;
+  result.arg_ = std::move(reason);
   return result;
 }
 
@@ -86,7 +88,7 @@ Datum Datum::broken(std::string reason) {
 
 void Datum::check_usable() const {
   if (kind_ == Kind::Undefined) throw Raised{"a variable is read before it is set", nullptr};
-  if (kind_ != Kind::Broken) return;
+  if (kind_ != Kind::Broken && kind_ != Kind::Either) return;
   if (text().empty()) throw AlreadyRefused();
   decline(text(), "pin the input sizes that the control flow depends on, or change the model");
 }

@@ -40,7 +40,7 @@ class Datum {
     Cell,
     Name,       // of a function, a class or a namespace: "torch.add", "__torch__.a.f"
     Maybe,      // an Optional that is None or not at run time: (present, payload)
-    Choice,     // a module that is picked at run time: (index, tuple of modules)
+    Either,     // one of two that no one type holds, by a run-time bool: (bool, if true, if false)
     Undefined,  // never read on the path that made it
     Broken,     // has no representation; using it is refused
   };
@@ -53,7 +53,8 @@ class Datum {
   static Datum name(std::string dotted);
   // None or `payload` itself, if `present` is a constant.
   static Datum maybe(const Arg& present, const Datum& payload);
-  static Datum choice(const Dim& index, const Datum& modules);
+  // `reason` says why it cannot be used as it is.
+  static Datum either(const Arg& condition, const Datum& yes, const Datum& no, std::string reason);
   static Datum undefined();
   // An empty reason means that it has been reported.
   static Datum broken(std::string reason = {});
@@ -70,7 +71,7 @@ class Datum {
   void check_usable() const;
   // Each declines if the kind is another.
   const Arg& arg() const;
-  const Data& items() const;  // of a Tuple, a Maybe or a Choice
+  const Data& items() const;  // of a Tuple, a Maybe or an Either
   CellId cell() const;
   const std::string& text() const { return arg_.string(); }  // of a string, a Name or a Broken
   const std::string& known_text() const;                     // declines if it holds kUnknownText

@@ -63,7 +63,9 @@ Datum Interpreter::evaluate(Frame& frame, const Expression& expression) {
   switch (expression.kind) {
     case Kind::Name: {
       const auto found = frame.scope.find(expression.text);
-      return found != frame.scope.end() ? found->second : global_name(expression.text);
+      if (found == frame.scope.end()) return global_name(expression.text);
+      return found->second.is(Datum::Kind::Either) ? machine_.refined(found->second)
+                                                   : found->second;
     }
     case Kind::Int:
       return Arg(expression.integer);
@@ -149,26 +151,13 @@ Datum Interpreter::evaluate_call(Frame& frame, const Expression& call) {
     }
   }
   locate(frame, call.offset);
-  subject.check_usable();
+  if (!subject.is(Datum::Kind::Either)) subject.check_usable();
   if (subject.is(Datum::Kind::Name)) {
     return call_named(has_owner ? subject.text() + "." + callee.text : subject.text(),
                       std::move(arguments), keywords);
   }
-  if (subject.is(Datum::Kind::Choice))
-    return call_chosen(subject, 0, callee.text, arguments, keywords);
-  return call_method(subject, has_owner ? callee.text : "forward", std::move(arguments), keywords);
-}
 
-// Calls the module that is picked at run time, among those from `first` on.
-Datum Interpreter::call_chosen(const Datum& choice, size_t first, const std::string& method,
-                               const Data& arguments, const Keywords& keywords) {
-  const Data& modules = choice.items()[1].items();
-  if (first == modules.size()) machine_.raise("the index is out of range");
-  const auto call_first = [&] { return call_method(modules[first], method, arguments, keywords); };
-  if (first + 1 == modules.size()) return call_first();
-  return choose(
-      machine_, machine_.compute("eq", {choice.items()[0].arg(), static_cast<int64_t>(first)}),
-      call_first, [&] { return call_chosen(choice, first + 1, method, arguments, keywords); });
+  return call_method(subject, has_owner ? callee.text : "forward", std::move(arguments), keywords);
 }
 
 // The calls that take a type, or that work on the evaluator's own terms.
@@ -205,10 +194,15 @@ Datum Interpreter::subscript(const Data& operands) {
     machine_.spend(1 + container->keys.size() / 64);
     modules.push_back(*module);
   }
-  const Datum all = Datum::tuple(std::move(modules));
   const Dim index = operands[1].arg().dim();
-  if (index.is_static()) return item_at(machine_, all, index);
-  return Datum::choice(mod(index, std::max<int64_t>(std::ssize(all.items()), 1)), all);
+  if (index.is_static() || modules.empty()) return item_at(machine_, Datum::tuple(modules), index);
+  Datum picked = modules.back();
+  for (int64_t i = std::ssize(modules) - 2; i >= 0; --i) {
+    picked = Datum::either(machine_.compute("eq", {mod(index, std::ssize(modules)), i}),
+                           modules[static_cast<size_t>(i)], picked,
+                           "a module that is picked at run time can only be called");
+  }
+  return picked;
 }
 
 Datum Interpreter::call_named(const std::string& name, Data arguments, const Keywords& keywords) {

@@ -232,15 +232,31 @@ Form join_unfixed(const Form& a, const Form& b) {
   return join_parts(a, b);
 }
 
+bool can_leave_a_branch(const Form& description) {
+  const Form form = portable(description);
+  std::vector<Leaf> leaves;
+  collect_leaves(form, {}, leaves);
+  return find_broken(form) == nullptr && std::ranges::none_of(leaves, [](const Leaf& leaf) {
+           return is_complex(leaf.form->dtype) || is_quantized(leaf.form->dtype);
+         });
+}
+
+Form either_of(bool is_first, Form first, Form second) {
+  Form form = of_kind(Kind::Either);
+  form.parts = {describe_number(is_first), std::move(first), std::move(second)};
+  return form;
+}
+
 }  // namespace
 
 Form describe(Machine& machine, const Datum& datum) {
   const Machine::Descent descent(machine);
   if (datum.is(Datum::Kind::Undefined)) return {};
-  if (datum.is(Datum::Kind::Broken)) return broken(datum.text());
-  if (datum.is(Datum::Kind::Choice)) {
-    return broken("a module that is picked at run time cannot leave its branch or loop");
+  if (datum.is(Datum::Kind::Either)) {
+    const Datum chosen = machine.refined(datum);
+    return chosen.is(Datum::Kind::Either) ? broken(chosen.text()) : describe(machine, chosen);
   }
+  if (datum.is(Datum::Kind::Broken)) return broken(datum.text());
   Form form =
       describe_unfixed(machine, datum.is(Datum::Kind::Maybe) ? machine.refined(datum) : datum);
   form.fixed = datum;
@@ -300,6 +316,23 @@ Form unify(const Form& a, const Form& b) {
   form.cells = a.cells;
   form.cells.insert(b.cells.begin(), b.cells.end());
   return form;
+}
+
+Form separate(Form& yes, Form& no) {
+  Form form = unify(yes, no);
+  const std::string* reason = find_broken(form);
+  if (reason == nullptr) return form;
+  if (form.kind == Kind::Tuple && yes.kind == no.kind) {
+    for (size_t i = 0; i < form.parts.size(); ++i)
+      form.parts[i] = separate(yes.parts[i], no.parts[i]);
+    return form;
+  }
+  if (!can_leave_a_branch(yes) || !can_leave_a_branch(no)) return form;
+  Form either = either_of(true, portable(yes), portable(no));
+  either.reason = *reason;
+  yes = either_of(true, std::move(yes), {});
+  no = either_of(false, {}, std::move(no));
+  return either;
 }
 
 Form portable(Form form) {

@@ -28,6 +28,7 @@ struct Form {
     Vector,    // a list of numbers
     // Made of `parts`.
     Maybe,
+    Either,  // only from `separate`
     Tuple,
     List,
     Dict,
@@ -37,7 +38,7 @@ struct Form {
   Kind kind = Kind::Undefined;
   std::optional<Datum> fixed;  // if it is the same on every path
   bool is_outer = false;       // `fixed` is a tensor or a cell from before the region
-  std::string reason;          // of a Broken
+  std::string reason;          // of a Broken or an Either
 
   DType dtype = DType::F32;
   std::vector<std::optional<Dim>> shape;  // absent where it varies
@@ -60,6 +61,9 @@ Form describe_contents(Machine& machine, CellId cell);
 Form describe_contents(Machine& machine, TensorId tensor);
 
 Form unify(const Form& a, const Form& b);
+// The same for the two sides of a branch, except that what they disagree on becomes an Either. The
+// descriptions are changed to match.
+Form separate(Form& yes, Form& no);
 // Keeps only what still means something outside the region that it was described in.
 Form portable(Form form);
 // Whether joining changed nothing that a loop's body, begun at `start`, could depend on.

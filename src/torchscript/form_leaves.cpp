@@ -118,6 +118,11 @@ Datum Rebuilder::datum(const Form& form) {
       const Data parts = contents(form).items;
       return Datum::maybe(parts[0].arg(), parts[1]);
     }
+    case Kind::Either: {
+      const Data parts = contents(form).items;
+      machine_.has_eithers = true;
+      return Datum::either(parts[0].arg(), parts[1], parts[2], form.reason);
+    }
     default:
       break;
   }

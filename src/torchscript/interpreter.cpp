@@ -65,6 +65,10 @@ Datum Interpreter::call(const Function& function, Data arguments, const Keywords
 
 Datum Interpreter::call_method(const Datum& receiver, const std::string& name, Data arguments,
                                const Keywords& keywords) {
+  if (receiver.is(Datum::Kind::Either)) {
+    return by_cases(machine_, receiver,
+                    [&](const Datum& one) { return call_method(one, name, arguments, keywords); });
+  }
   arguments.insert(arguments.begin(), receiver);
   const Cell* object = machine_.cell_of(receiver, Cell::Kind::Object);
   if (object == nullptr) return call_builtin(machine_, "aten::" + name, arguments, keywords);

@@ -43,8 +43,9 @@ class Interpreter {
   // statements.cpp
   using Statements = std::span<const Statement>;
   void execute(Frame& frame, Statements block);
-  void execute_if(Frame& frame, const Statement& statement, Statements& rest);
-  void execute_first(Frame& frame, Statements& block);
+  bool execute_by_cases(Frame& frame, Statements block);
+  void execute(Frame& frame, const Statement& statement);
+  void execute_if(Frame& frame, const Statement& statement);
   Datum evaluate_assigned(Frame& frame, const Statement& statement);
   void execute_with(Frame& frame, const Statement& statement);
   void assign(Frame& frame, const Expression& target, const Datum& value);
@@ -65,8 +66,7 @@ class Interpreter {
   Datum evaluate_call(Frame& frame, const Expression& call);
   std::optional<Datum> special_form(Frame& frame, const Expression& call);
   Datum subscript(const Data& operands);
-  Datum call_chosen(const Datum& choice, size_t first, const std::string& method,
-                    const Data& arguments, const Keywords& keywords);
+
   Datum call_named(const std::string& name, Data arguments, const Keywords& keywords);
   Arg is_instance(const Datum& datum, const Expression& type);
 

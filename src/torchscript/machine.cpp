@@ -188,6 +188,11 @@ Datum Machine::refined(const Datum& datum) const {
     const Datum present = refined(datum.items()[0]);
     return present.is(Arg::Kind::Bool) ? Datum::maybe(present.arg(), datum.items()[1]) : datum;
   }
+  if (datum.is(Datum::Kind::Either)) {
+    const Datum which = refined(datum.items()[0]);
+    return which.is(Arg::Kind::Bool) ? refined(datum.items()[which.arg().boolean() ? 1 : 2])
+                                     : datum;
+  }
   if (!datum.is(Arg::Kind::RuntimeScalar)) return datum;
   const Value asked = datum.arg().tensor();
   const Node* negation = asked.produced_by(Op::Not);

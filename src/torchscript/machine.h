@@ -44,6 +44,7 @@ class Machine {
   // Where the model raises on a condition that the graph does not check.
   std::set<std::string> guards;
   std::map<std::pair<CellId, std::string>, FirstUse> attribute_uses;
+  bool has_eithers = false;  // so that most models need not look for them
   bool in_torch_nn = false;  // the running function is one of PyTorch's own layers
 
   // Evaluation is bounded: this ends the export once `steps` add up to too many.
@@ -85,7 +86,7 @@ class Machine {
   Arg truth(const Datum& datum);
   // Adds a fact, and what follows from it.
   void assume(Value condition, bool holds);
-  // With what the facts say about a run-time bool, or about whether an Optional is None.
+  // With what the facts say about a run-time bool, an Optional or an Either.
   Datum refined(const Datum& datum) const;
 
   // The buffers that `tensor` may share at run time, its own among them.

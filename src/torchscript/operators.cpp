@@ -75,26 +75,6 @@ void check_keeps_shape(const Invocation& call) {
           "assign the result of the form without the underscore");
 }
 
-// Counts the keywords after the positional arguments.
-const Datum& argument_at(const Invocation& call, size_t position) {
-  return position < call.size() ? call[position] : call.keywords[position - call.size()].second;
-}
-
-// Rules need to know their flags, and which arguments are None, so each case gets a branch.
-Datum call_by_cases(const Invocation& call, size_t position, const Datum& condition,
-                    const Datum& yes, const Datum& no) {
-  const auto with = [&](const Datum& argument) {
-    Data arguments = call.arguments;
-    Keywords keywords = call.keywords;
-    (position < call.size() ? arguments[position] : keywords[position - call.size()].second) =
-        argument;
-    return call_builtin(call.machine, call.op, arguments, keywords);
-  };
-  return choose(
-      call.machine, call.machine.truth(condition), [&] { return with(yes); },
-      [&] { return with(no); });
-}
-
 std::optional<size_t> run_time_flag(const Invocation& call, const NamedArgs& arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (!arguments[i].second.is(Arg::Kind::RuntimeScalar)) continue;
@@ -111,15 +91,14 @@ std::optional<size_t> run_time_flag(const Invocation& call, const NamedArgs& arg
 
 }  // namespace
 
+// Rules need to know their flags, and which arguments are None, so each case gets a branch.
 Datum call_operator(const Invocation& call) {
-  for (size_t i = 0; i < call.size() + call.keywords.size(); ++i) {
-    if (const Datum& argument = argument_at(call, i); argument.is(Datum::Kind::Maybe)) {
-      return call_by_cases(call, i, argument.items()[0], argument.items()[1], {});
-    }
-  }
+  if (std::optional<Datum> result = call.by_cases_of(Datum::Kind::Maybe)) return *result;
   NamedArgs arguments = call.to_args();
   if (const std::optional<size_t> flag = run_time_flag(call, arguments)) {
-    return call_by_cases(call, *flag, argument_at(call, *flag), Arg(true), Arg(false));
+    return choose(
+        call.machine, call.machine.truth(arguments[*flag].second),
+        [&] { return call.with(*flag, Arg(true)); }, [&] { return call.with(*flag, Arg(false)); });
   }
   if (call.op.starts_with("aten::")) {
     restore_traced_numbers(call, arguments);

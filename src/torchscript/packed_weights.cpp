@@ -64,6 +64,18 @@ Datum restore_convolution(Machine& machine, const Datum& state) {
   return convolution(part(0), part(1), settings);
 }
 
+// The state is (kind, tensors, floats, ints, packed weights).
+Datum restore_cell(Machine& machine, const Datum& state) {
+  const std::string kind = item_at(machine, state, 0).text();
+  if (kind == "quantized")
+    return Datum::broken(
+        "this recurrent layer has the int8 format of torch 1.5, which is not supported");
+  const Datum weights = item_at(machine, state, 4);
+  const Ints flags = constant_ints(machine, item_at(machine, state, 3));
+  return Datum::tuple({item_at(machine, weights, 0), item_at(machine, weights, 1),
+                       Arg(!flags.empty() && flags[0] != 0)});
+}
+
 Datum pack_convolution(const Invocation& call) {
   Machine& machine = call.machine;
   const bool is_transposed = call.name.starts_with("conv_transpose");
@@ -80,6 +92,7 @@ Datum restore_packed_weights(Machine& machine, const std::string& type, const Da
   try {
     if (type.starts_with("torch.classes.quantized.Conv"))
       return restore_convolution(machine, state);
+    if (type == "torch.classes.rnn.CellParamsBase") return restore_cell(machine, state);
     if (type == "torch.classes.quantized.LinearPackedParamsBase") {
       return Datum::tuple({item_at(machine, state, 0), item_at(machine, state, 1)});
     }
@@ -99,6 +112,9 @@ std::optional<Datum> call_on_packed_weights(const Invocation& call) {
   if (!is_quantized_op) return std::nullopt;
   if (call.is({"linear_prepack", "linear_prepack_fp16"})) {
     return Datum::tuple({call[0], call.optional(1, "B")});
+  }
+  if (call.is({"make_quantized_cell_params_dynamic", "make_quantized_cell_params_fp16"})) {
+    return Datum::tuple({call[0], call[1], call.optional(4, "reduce_range").arg().value_or(false)});
   }
   if (call.name.starts_with("conv") && call.name.ends_with("_prepack"))
     return pack_convolution(call);

@@ -152,6 +152,19 @@ Datum run_first_or_later_call(const StatefulCall& call) {
   return scope[kResult];
 }
 
+// Whether an attribute was given a new list of the items that it had.
+bool is_same_list(const Machine& machine, const Slot& attribute) {
+  const Datum* before = machine.heap.originals().at(attribute.cell()).find(Arg(attribute.name));
+  const Datum* after = machine.heap[attribute.cell()].find(Arg(attribute.name));
+  if (before == nullptr || !before->is(Datum::Kind::Cell) || !after->is(Datum::Kind::Cell))
+    return false;
+  const Cell& first = machine.heap[before->cell()];
+  const Cell& second = machine.heap[after->cell()];
+  return second.kind == Cell::Kind::List && second.has_known_items() && !second.broken &&
+         std::ranges::equal(first.items, second.items,
+                            [](const Datum& a, const Datum& b) { return identical(a, b); });
+}
+
 }  // namespace
 
 Datum run_from_saved_state(const StatefulCall& call) {
@@ -170,7 +183,8 @@ Datum run_from_saved_state(const StatefulCall& call) {
     }
     const auto use = machine.attribute_uses.find({slot.cell(), slot.name});
     if (slot.kind == Slot::Kind::Attribute &&
-        (use == machine.attribute_uses.end() || use->second == FirstUse::Overwritten)) {
+        (use == machine.attribute_uses.end() || use->second == FirstUse::Overwritten ||
+         is_same_list(machine, slot))) {
       continue;
     }
     machine.builder.diagnostics().note(

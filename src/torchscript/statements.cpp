@@ -9,9 +9,37 @@ namespace {
 // Each doubles the code that follows it.
 constexpr int kMostOpenBranches = 3;
 
-bool is_raise(const Statement& statement) {
+bool calls(const Statement& statement, std::string_view function) {
   return statement.value.kind == Expression::Kind::Call &&
-         dotted_name(statement.value.operands[0]) == "ops.prim.RaiseException";
+         dotted_name(statement.value.operands[0]) == function;
+}
+
+bool is_raise(const Statement& statement) { return calls(statement, "ops.prim.RaiseException"); }
+
+// `if not self.warned: warnings.warn(...); self.warned = True`, which is no state of the model's.
+bool only_warns_once(const Statement& statement) {
+  const Block& body = statement.body;
+  return body.size() == 2 && statement.otherwise.empty() && calls(body[0], "torch.warn") &&
+         body[1].target && body[1].target->kind == Expression::Kind::Attribute &&
+         dotted_name(body[1].value) == "True" &&
+         body[1].target->text.find("warn") != std::string::npos;
+}
+
+// The condition of an Either that `expression` reads, or null. Modules can wait until their call.
+Value undecided_in(const Machine& machine, const Scope& scope, const Expression& expression) {
+  const auto found =
+      expression.kind == Expression::Kind::Name ? scope.find(expression.text) : scope.end();
+  if (found != scope.end()) {
+    const Datum datum = machine.refined(found->second);
+    if (!datum.is(Datum::Kind::Either)) return {};
+    const Cell* object = machine.cell_of(datum.items()[1], Cell::Kind::Object);
+    return object != nullptr && object->type->base == "Module" ? Value()
+                                                               : datum.items()[0].arg().tensor();
+  }
+  for (const Expression& operand : expression.operands) {
+    if (const Value condition = undecided_in(machine, scope, operand)) return condition;
+  }
+  return {};
 }
 
 void collect_names(const Expression& target, Strings& into) {
@@ -35,12 +63,13 @@ void check_not_autocast(const Cell& manager) {
 // A statement that is refused is skipped, so that one run finds every refusal.
 void Interpreter::execute(Frame& frame, Statements block) {
   const Machine::Descent descent(machine_);
-  while (!block.empty()) {
+  for (; !block.empty(); block = block.subspan(1)) {
     const Statement& statement = block.front();
     frame.line = statement.line;
     frame.offset = statement.offset;
     try {
-      execute_first(frame, block);
+      if (machine_.has_eithers && execute_by_cases(frame, block)) return;
+      execute(frame, statement);
     } catch (const Declined& declined) {
       machine_.refuse(declined);
       mark_refused(frame, statement);
@@ -50,10 +79,22 @@ void Interpreter::execute(Frame& frame, Statements block) {
   }
 }
 
-// Takes what it runs off the block.
-void Interpreter::execute_first(Frame& frame, Statements& block) {
-  const Statement& statement = block.front();
-  block = block.subspan(1);
+// If the first statement reads an Either, each case gets its own copy of the block, at the end of
+// which the types may agree again.
+bool Interpreter::execute_by_cases(Frame& frame, Statements block) {
+  const Expression& value = block.front().value;
+  if (value.kind == Expression::Kind::Name || frame.open_branches == kMostOpenBranches)
+    return false;
+  const Value condition = undecided_in(machine_, frame.scope, value);
+  if (!condition) return false;
+  const auto run = [&] { execute(frame, block); };
+  ++frame.open_branches;
+  branch(machine_, frame.scope, condition, run, run);
+  --frame.open_branches;
+  return true;
+}
+
+void Interpreter::execute(Frame& frame, const Statement& statement) {
   if (statement.value.kind != Expression::Kind::Call) locate(frame, statement.offset);
   switch (statement.kind) {
     case Statement::Kind::Assign:
@@ -65,7 +106,7 @@ void Interpreter::execute_first(Frame& frame, Statements& block) {
       frame.scope[kResult] = evaluate(frame, statement.value);
       return;
     case Statement::Kind::If:
-      return execute_if(frame, statement, block);
+      return execute_if(frame, statement);
     case Statement::Kind::For:
     case Statement::Kind::While:
       return execute_loop(frame, statement);
@@ -77,8 +118,7 @@ void Interpreter::execute_first(Frame& frame, Statements& block) {
 // `a, b = x.chunk(2)` says how many pieces there are, which spares a sequence.
 Datum Interpreter::evaluate_assigned(Frame& frame, const Statement& statement) {
   const Expression& value = statement.value;
-  if (statement.target->kind != Expression::Kind::Tuple || value.kind != Expression::Kind::Call ||
-      dotted_name(value.operands[0]) != "torch.chunk") {
+  if (statement.target->kind != Expression::Kind::Tuple || !calls(statement, "torch.chunk")) {
     return evaluate(frame, value);
   }
   NamedArgs arguments;
@@ -89,7 +129,8 @@ Datum Interpreter::evaluate_assigned(Frame& frame, const Statement& statement) {
   return machine_.call("aten::chunk", arguments);
 }
 
-void Interpreter::execute_if(Frame& frame, const Statement& statement, Statements& rest) {
+void Interpreter::execute_if(Frame& frame, const Statement& statement) {
+  if (only_warns_once(statement)) return;
   const Arg condition = machine_.truth(evaluate(frame, statement.value));
   if (condition.is(Arg::Kind::Bool)) {
     return execute(frame, condition.boolean() ? statement.body : statement.otherwise);
@@ -100,25 +141,9 @@ void Interpreter::execute_if(Frame& frame, const Statement& statement, Statement
     machine_.assume(condition.tensor(), !then_raises);
     return execute(frame, then_raises ? statement.otherwise : statement.body);
   }
-  Statements tail;
-  const auto side = [&](const Block& block) {
-    return [this, &frame, &block, &tail] {
-      execute(frame, block);
-      execute(frame, tail);
-    };
-  };
-  const auto yes = side(statement.body);
-  const auto no = side(statement.otherwise);
-  if (rest.empty() || frame.open_branches == kMostOpenBranches) {
-    return branch(machine_, frame.scope, condition.tensor(), yes, no);
-  }
-  if (try_branch(machine_, frame.scope, condition.tensor(), yes, no)) return;
-  // The types may agree again at the end of the block, so each side gets its own copy of the rest.
-  tail = rest;
-  ++frame.open_branches;
-  branch(machine_, frame.scope, condition.tensor(), yes, no);
-  --frame.open_branches;
-  rest = {};
+  branch(
+      machine_, frame.scope, condition.tensor(), [&] { execute(frame, statement.body); },
+      [&] { execute(frame, statement.otherwise); });
 }
 
 void Interpreter::execute_with(Frame& frame, const Statement& statement) {
