@@ -7,6 +7,7 @@
 
 #include "ir/text.h"
 #include "support/error.h"
+#include "support/scan.h"
 
 namespace opcast {
 namespace {
@@ -117,14 +118,6 @@ class Scanner {
   size_t at_ = 0;
 };
 
-template <typename Number>
-std::optional<Number> to_number(const std::string& word) {
-  Number number{};
-  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
-  if (error != std::errc() || end != word.data() + word.size()) return std::nullopt;
-  return number;
-}
-
 DType to_dtype(const std::string& word) {
   const std::optional<DType> dtype = dtype_from_name(word);
   if (!dtype) throw FormatError(cat("'", word, "' is not a dtype"));
@@ -147,7 +140,7 @@ class Parser {
     std::vector<Number> result;
     in_.each_until(close, [&] {
       const std::string word = in_.word();
-      const std::optional<Number> number = to_number<Number>(word);
+      const std::optional<Number> number = parse_number<Number>(word);
       if (!number) throw FormatError(cat("'", word, "' is not a number of the right kind"));
       result.push_back(*number);
     });
@@ -208,8 +201,8 @@ class Parser {
       return strings;
     }
     const std::string word = in_.word();
-    if (const std::optional<int64_t> integer = to_number<int64_t>(word)) return *integer;
-    if (const std::optional<double> number = to_number<double>(word)) return *number;
+    if (const std::optional<int64_t> integer = parse_number<int64_t>(word)) return *integer;
+    if (const std::optional<double> number = parse_number<double>(word)) return *number;
     const DType dtype = to_dtype(word);
     return in_.take("[") ? Attribute(tensor(dtype)) : Attribute(dtype);
   }

@@ -19,7 +19,7 @@ bool is_clutter(const ZipEntry& entry) {
   const std::string_view name = entry.name;
   const std::string_view base = name.substr(name.rfind('/') + 1);
   return base.empty() || name.starts_with("__MACOSX/") || base == ".DS_Store" ||
-         base.starts_with("._");
+         base == "Thumbs.db" || base == "desktop.ini" || base.starts_with("._");
 }
 
 // The length of the folders that all names start with. PyTorch names one after the file as it was

@@ -4,9 +4,9 @@
 #include <array>
 #include <utility>
 
-#include "read/number.h"
 #include "read/tensor_checks.h"
 #include "support/error.h"
+#include "support/scan.h"
 
 namespace opcast {
 namespace {
@@ -14,23 +14,17 @@ namespace {
 using Kind = InputSpec::Kind;
 constexpr size_t kNowhere = std::string_view::npos;
 
-bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+bool is_capital(char letter) { return letter >= 'A' && letter <= 'Z'; }
 
 bool is_word_letter(char letter) {
   return is_digit(letter) || letter == '_' || (letter >= 'a' && letter <= 'z') ||
-         (letter >= 'A' && letter <= 'Z') || static_cast<unsigned char>(letter) >= 0x80;
-}
-
-std::string_view trimmed(std::string_view text) {
-  const size_t first = text.find_first_not_of(" \t\r\n");
-  if (first == kNowhere) return {};
-  return text.substr(first, text.find_last_not_of(" \t\r\n") - first + 1);
+         is_capital(letter) || static_cast<unsigned char>(letter) >= 0x80;
 }
 
 std::string lowercase(std::string_view text) {
   std::string lower(text);
   for (char& letter : lower) {
-    if (letter >= 'A' && letter <= 'Z') letter = static_cast<char>(letter - 'A' + 'a');
+    if (is_capital(letter)) letter = static_cast<char>(letter - 'A' + 'a');
   }
   return lower;
 }
@@ -194,22 +188,36 @@ class SpecParser {
     if (result.find(',') != kNowhere) return result;
     const auto is_size = [](char c) { return is_digit(c) || c == '?' || c == '-' || c == ' '; };
     const auto is_times = [&](size_t i) { return result[i] == 'x' || result[i] == 'X'; };
+    // As in NxCxHxW.
+    const auto follows_a_capital = [&](size_t i) {
+      return result[i] == 'x' && is_capital(result[i - 1]) &&
+             (i == 1 || result[i - 2] == 'x' || result[i - 2] == ',') &&
+             (is_size(result[i + 1]) || is_capital(result[i + 1]));
+    };
     bool follows_a_size = false;
     for (size_t i = 1; i < result.size(); ++i)
       follows_a_size |= is_times(i) && is_size(result[i - 1]);
-    for (size_t i = 1; follows_a_size && i + 1 < result.size(); ++i) {
-      if (is_times(i) && (is_size(result[i - 1]) || is_size(result[i + 1]))) result[i] = ',';
+    for (size_t i = 1; i + 1 < result.size(); ++i) {
+      const bool borders_a_size = is_times(i) && (is_size(result[i - 1]) || is_size(result[i + 1]));
+      if ((follows_a_size && borders_a_size) || follows_a_capital(i)) result[i] = ',';
     }
     return result;
+  }
+
+  // Commas may be left out between numbers, as in [1 3 224 224].
+  static std::vector<std::string_view> split_axes(std::string_view text) {
+    const bool has_only_sizes = text.find_first_not_of("0123456789-? ") == kNowhere;
+    std::vector<std::string_view> parts = split(text, has_only_sizes ? " " : ",");
+    if (has_only_sizes) std::erase(parts, std::string_view());
+    if (parts.size() > 1 && parts.back().empty()) parts.pop_back();  // as in Python's (3,)
+    return parts;
   }
 
   void parse_axes(std::string_view text) {
     if (text.empty()) return;
     const std::string listed = with_commas_for_times(text);
-    std::vector<std::string_view> parts = split(listed, ",");
-    if (parts.size() > 1 && parts.back().empty()) parts.pop_back();  // as in Python's (3,)
     Ints sizes;
-    for (const std::string_view part : parts) {
+    for (const std::string_view part : split_axes(listed)) {
       spec_.axes.push_back(parse_axis(part));
       sizes.push_back(spec_.axes.back().size.value_or(1));
     }
@@ -224,7 +232,7 @@ class SpecParser {
     if (text.size() > 2 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0]) {
       text = text.substr(1, text.size() - 2);
     }
-    if (text == "-1" || text == "?" || text == "*" || text == "None") return {};
+    if (text == "-1" || text == "?" || text == "*" || lowercase(text) == "none") return {};
     if (const std::optional<int64_t> size = parse_number<int64_t>(text)) return {.size = size};
     if (text.empty()) fail("has an empty axis");
     if (is_digit(text[0]) || !std::ranges::all_of(text, is_word_letter)) {

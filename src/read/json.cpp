@@ -7,9 +7,9 @@
 #include <utility>
 
 #include "read/limits.h"
-#include "read/number.h"
 #include "support/error.h"
 #include "support/interrupt.h"
+#include "support/scan.h"
 
 namespace opcast {
 namespace {

@@ -113,13 +113,19 @@ class Unpickler {
   }
 
  private:
+  static constexpr uint64_t kMostSteps = 5 * limits::kPickleValues;
   static constexpr uint64_t kCopiesPerByte = 32;
   static constexpr uint64_t kFreeCopies = 1U << 26U;
 
-  Opcode next() { return static_cast<Opcode>(input_.number(1)); }
+  Opcode next() {
+    if (++steps_ % 4096 == 0) poll_interrupt();
+    if (steps_ > kMostSteps) {
+      throw FormatError(cat("a pickle is past the limit of ", kMostSteps, " steps"));
+    }
+    return static_cast<Opcode>(input_.number(1));
+  }
 
   void push(Pickled value) {
-    if (values_->size() % 1024 == 0) poll_interrupt();
     // A call copies its argument, and the memo lets a few bytes ask for that again and again.
     uint64_t cost = value.text.size() + sizeof(void*) * (value.items.size() + value.keys.size());
     if (value.tensor) cost += 2 * sizeof(double) * value.tensor->quantization.scales.size();
@@ -377,6 +383,7 @@ class Unpickler {
   const Archive* archive_;
   std::string_view folder_;
   uint64_t copy_allowance_;
+  uint64_t steps_ = 0;
   std::shared_ptr<std::deque<Pickled>> values_ = std::make_shared<std::deque<Pickled>>();
   std::vector<Pickled*> stack_;
   std::vector<size_t> marks_;

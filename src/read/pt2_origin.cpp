@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <string_view>
 
-#include "read/number.h"
+#include "support/scan.h"
 
 namespace opcast {
 namespace {

@@ -1,10 +1,10 @@
 #include "symbolic/parse.h"
 
 #include <cctype>
-#include <charconv>
 #include <map>
 
 #include "support/error.h"
+#include "support/scan.h"
 
 namespace opcast {
 namespace {
@@ -133,7 +133,7 @@ class Parser {
   Dim primary() {
     if (take("(")) return closed(sum());
     const std::string_view name = word();
-    if (std::isdigit(static_cast<unsigned char>(name[0])) != 0) return number(name);
+    if (is_digit(name[0])) return number(name);
     if (!take("(")) return symbol_(std::string(name));
     if (name == "Integer" || name == "Identity") return closed(sum());
     if (name == "Symbol") {
@@ -155,12 +155,9 @@ class Parser {
 
   // Unsigned, so that the lowest int64 can be written with a minus sign.
   static Dim number(std::string_view digits) {
-    uint64_t value = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    require(
-        error == std::errc() && end == digits.data() + digits.size() && value <= uint64_t{1} << 63U,
-        "a number is not an int64");
-    return static_cast<int64_t>(value);
+    const std::optional<uint64_t> value = parse_number<uint64_t>(digits);
+    if (!value || *value > uint64_t{1} << 63U) decline("a number is not an int64");
+    return static_cast<int64_t>(*value);
   }
 
   std::string_view rest_;

@@ -7,17 +7,12 @@
 #include <mutex>
 
 #include "support/embedded.h"
+#include "support/scan.h"
 
 namespace opcast {
 namespace {
 
 constexpr auto kNone = std::string_view::npos;
-
-std::string_view trimmed(std::string_view text) {
-  while (text.starts_with(' ')) text.remove_prefix(1);
-  while (text.ends_with(' ')) text.remove_suffix(1);
-  return text;
-}
 
 // The first `wanted` that is outside brackets and quotes.
 size_t find_outside(std::string_view text, char wanted) {
@@ -52,11 +47,8 @@ Arg parse_literal(std::string_view text, bool is_float) {
   if (text == "None") return {};
   if (text == "True" || text == "False") return text == "True";
   if (text.size() >= 2 && text.front() == '"') return std::string(text.substr(1, text.size() - 2));
-  const char* end = text.data() + text.size();
-  int64_t integer = 0;
-  if (!is_float && std::from_chars(text.data(), end, integer).ptr == end) return integer;
-  double real = 0;
-  if (std::from_chars(text.data(), end, real).ptr == end) return real;
+  if (const auto integer = parse_number<int64_t>(text); integer && !is_float) return *integer;
+  if (const auto real = parse_number<double>(text)) return *real;
   return std::string(text);
 }
 
