@@ -44,8 +44,8 @@ void pickle(std::string_view input) {
 void graph_json(std::string_view input) { read_pt2(archive_of(split_records(input))); }
 
 void torchscript_source(std::string_view input) {
-  SourceFile file{.record = "code/__torch__.py", .text = std::string(input)};
-  parse_source(file, "__torch__");
+  script::SourceFile file{.record = "code/__torch__.py", .text = std::string(input)};
+  script::parse_source(file, "__torch__");
 }
 
 void size_expression(std::string_view input) {

@@ -7,6 +7,7 @@
 
 #include "cli/terminal.h"
 #include "support/error.h"
+#include "support/scan.h"
 #include "version.h"
 
 namespace opcast::cli {
@@ -14,9 +15,10 @@ namespace {
 
 using Words = std::vector<std::string>;
 
-constexpr const char* kExamples = R"(Examples:
-  opcast convert model.pt2 -o model.onnx --opset 13
-  opcast convert scripted.pt --input 'x:float32[batch,3,224,224]' --target tensorrt-8
+constexpr const char* kConvertExamples = R"(  opcast convert model.pt2 -o model.onnx --opset 13
+  opcast convert scripted.pt --input 'x:float32[batch,3,224,224]' --target tensorrt-8)";
+
+constexpr const char* kOtherExamples = R"(
   opcast inspect model.pt2
   opcast verify model.pt2 model.onnx
   opcast ops 'conv*' --opset 11
@@ -43,12 +45,19 @@ void add_text(CLI::App& command, const std::string& name, std::string& value, co
   command.add_option(name, value, help)->type_name(type);
 }
 
+// CLI11 would read 013 as octal.
+void add_number(CLI::App& command, const std::string& name, std::optional<int>& value,
+                const std::string& help) {
+  const auto read = [&value, name](const std::string& text) {
+    value = parse_number<int>(trimmed(text));
+    if (!value) throw CLI::ValidationError(cat(name, " takes a whole number, not '", text, "'"));
+  };
+  command.add_option_function<std::string>(name, read, help)->type_name("N");
+}
+
 void add_destination(CLI::App& command, Arguments& arguments) {
-  command
-      .add_option_function<int>(
-          "--opset", [&](int opset) { arguments.convert.opset = opset; },
-          "The opset to write, from 7 (default: see `opcast targets`)")
-      ->type_name("N");
+  add_number(command, "--opset", arguments.convert.opset,
+             "The opset to write, from 7 (default: see `opcast targets`)");
   command
       .add_option_function<std::string>(
           "--target",
@@ -99,11 +108,8 @@ void add_partitioning(CLI::App& command, Arguments& arguments) {
   add_writing(command, arguments);
   command.add_flag("--external-data", arguments.convert.external_data,
                    "Put each segment's weights in a data file");
-  command
-      .add_option_function<int>(
-          "--min-block-size", [&](int size) { partition.min_block_size = size; },
-          "The fewest ops that make an ONNX segment (default: 3)")
-      ->type_name("N");
+  add_number(command, "--min-block-size", partition.min_block_size,
+             "The fewest ops that make an ONNX segment (default: 3)");
   add_repeated(command, "--torch-op", partition.torch_ops, "NAME", "An op to leave to PyTorch");
   add_repeated(command, "--torch-module", partition.torch_modules, "PATH",
                "A module to leave to PyTorch");
@@ -128,6 +134,7 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_writing(convert, arguments);
   convert.add_flag("--external-data", arguments.convert.external_data,
                    "Put the weights in a data file (default: only past 2 GiB)");
+  convert.footer(cat(kSpecHelp, "\n\nExamples:\n", kConvertExamples));
 
   add_compiling(add(Command::Inspect, "inspect", "Describe a model, and where it can run"),
                 arguments);
@@ -155,9 +162,33 @@ std::string suggestion(const std::string& word, const Words& candidates) {
   Words names = {"--help", "--version"};
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   const bool is_path = word.find_first_of("./") != std::string::npos;
-  const std::string hint =
-      is_path ? cat("; did you mean `opcast convert ", word, "`?") : suggestion(word, names);
+  std::string hint = suggestion(word == "export" || word == "compile" ? "convert" : word, names);
+  if (is_path) hint = cat("; did you mean `opcast convert ", word, "`?");
+  if (hint.empty() && word.starts_with('-')) hint = "; options come after the command";
   throw UsageError(printable(cat("unknown command '", word, "'", hint)) + "\nSee `opcast --help`.");
+}
+
+Words long_options(const CLI::App& command) {
+  Words names;
+  for (const CLI::Option* option : command.get_options()) {
+    for (const std::string& name : option->get_lnames()) names.push_back("--" + name);
+  }
+  return names;
+}
+
+std::string describe_unknown_option(const std::string& name, const Words& known) {
+  // As with --opset-version, or --external.
+  const auto alike = std::ranges::find_if(known, [&](const std::string& option) {
+    return name.size() > 3 && option.starts_with(name);
+  });
+  const auto stem = std::ranges::find(known, name.substr(0, name.find_first_of("-_", 2)));
+  std::string dashed = name;
+  std::ranges::replace(dashed, '_', '-');
+  const std::string& nearest = std::ranges::count(known, dashed) != 0 ? dashed
+                               : alike != known.end()                 ? *alike
+                               : stem != known.end()                  ? *stem
+                                                                      : name;
+  return cat("unknown option '", name, "'", suggestion(nearest, known));
 }
 
 std::string describe_extra(const CLI::App& command, const Words& extras) {
@@ -170,22 +201,22 @@ std::string describe_extra(const CLI::App& command, const Words& extras) {
                                                              : "";
     return cat("unexpected argument '", word, "'", hint);
   }
-  const std::string name = flag->substr(0, flag->find('='));
-  Words names;
-  for (const CLI::Option* option : command.get_options()) {
-    for (const std::string& known : option->get_lnames()) names.push_back("--" + known);
-  }
-  std::string hint = suggestion(name, names);
-  // As with --opset-version, or --external.
-  for (const std::string& known : names) {
-    const bool is_alike = name.size() > 3 && (name.starts_with(known) || known.starts_with(name));
-    if (hint.empty() && is_alike) hint = cat("; did you mean '", known, "'?");
-  }
-  return cat("unknown option '", name, "'", hint);
+  return describe_unknown_option(flag->substr(0, flag->find('=')), long_options(command));
 }
 
 [[noreturn]] void reject(const CLI::App& command, const std::string& problem) {
   throw UsageError(cat(printable(problem), "\nSee `opcast ", command.get_name(), " --help`."));
+}
+
+// -opset=13 would be read as -o pset=13.
+void check_dashes(const CLI::App& command, const Words& words) {
+  const Words known = long_options(command);
+  for (const std::string& word : words) {
+    if (word == "--") return;
+    const std::string name = word.substr(0, word.find('='));
+    if (std::ranges::count(known, "-" + name) == 0) continue;
+    reject(command, cat("unknown option '", name, "'", suggestion("-" + name, known)));
+  }
 }
 
 const CLI::App& find_command(const CLI::App& app, const std::string& name) {
@@ -202,12 +233,14 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   CLI::App app("opcast compiles PyTorch models to ONNX, for the opset and the runtime you name.",
                "opcast");
   app.allow_extras()->require_subcommand(0, 1);
-  app.footer(kExamples);
   app.add_flag("-V,--version")->description("Print the version and exit");
   add_commands(app, arguments);
+  app.footer(cat("Examples:\n", kConvertExamples,
+                 kOtherExamples));  // last, or each command would inherit it
 
   if (words.empty()) throw UsageError("a command is missing\n" + app.help());
   if (words[0] == "-h" || words[0] == "--help" || words[0] == "help") {
+    if (words.size() > 1 && words[1] == "verify") return parse_arguments({"verify", "--help"});
     print(words.size() > 1 ? find_command(app, words[1]).help("opcast") : app.help());
     return std::nullopt;
   }
@@ -220,6 +253,7 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   }
 
   const CLI::App& command = find_command(app, words[0]);
+  check_dashes(command, words);
   try {
     app.parse(Words(words.rbegin(), words.rend()));
   } catch (const CLI::CallForHelp&) {
@@ -234,6 +268,12 @@ std::optional<Arguments> parse_arguments(const Words& words) {
   if (command.get_option_no_throw("MODEL") != nullptr && arguments.path.empty()) {
     reject(command, "MODEL is missing");
   }
+  // As when a shell variable is unset.
+  const CLI::Option* output = command.get_option_no_throw("--output");
+  if (output != nullptr && !output->empty() && arguments.output.empty()) {
+    reject(command, "the path after -o is empty");
+  }
+  for (std::string& name : arguments.convert.output_names) name = std::string(trimmed(name));
   return arguments;
 }
 

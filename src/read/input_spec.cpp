@@ -14,19 +14,9 @@ namespace {
 using Kind = InputSpec::Kind;
 constexpr size_t kNowhere = std::string_view::npos;
 
-bool is_capital(char letter) { return letter >= 'A' && letter <= 'Z'; }
-
 bool is_word_letter(char letter) {
   return is_digit(letter) || letter == '_' || (letter >= 'a' && letter <= 'z') ||
          is_capital(letter) || static_cast<unsigned char>(letter) >= 0x80;
-}
-
-std::string lowercase(std::string_view text) {
-  std::string lower(text);
-  for (char& letter : lower) {
-    if (is_capital(letter)) letter = static_cast<char>(letter - 'A' + 'a');
-  }
-  return lower;
 }
 
 std::vector<std::string_view> split(std::string_view text, std::string_view separators) {

@@ -30,7 +30,7 @@ std::string choose_model(const Archive& archive, const std::string& wanted) {
   const std::string problem =
       wanted.empty() ? "holds several models" : cat("has no model '", wanted, "'");
   throw UsageError(
-      printable(cat("the archive ", problem, "; choose with --model (model= in Python)",
+      printable(cat("the archive ", problem, "; choose with --model (model_name= in Python)",
                     " from: ", join(names, ", "))));
 }
 

@@ -78,7 +78,9 @@ std::string to_string(const Note& note) {
 
 std::string to_string(const Refusal& refusal) {
   std::string text = refusal.origin ? printable(refusal.origin->op) : "";
-  if (!refusal.types.empty()) text += cat("(", printable(refusal.types), ")");
+  if (!refusal.types.empty()) {
+    text += cat(text.empty() ? "an operation on (" : "(", printable(refusal.types), ")");
+  }
   if (!text.empty()) text += ": ";
   text += printable(refusal.reason) + describe_place(refusal.origin.get());
   if (!refusal.advice.empty()) text += "\n    help: " + printable(refusal.advice);

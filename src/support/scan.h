@@ -3,11 +3,23 @@
 
 #include <charconv>
 #include <optional>
+#include <string>
 #include <string_view>
 
 namespace opcast {
 
 inline bool is_digit(char letter) { return letter >= '0' && letter <= '9'; }
+inline bool is_capital(char letter) { return letter >= 'A' && letter <= 'Z'; }
+
+inline char lowercase(char letter) {
+  return is_capital(letter) ? static_cast<char>(letter - 'A' + 'a') : letter;
+}
+
+inline std::string lowercase(std::string_view text) {
+  std::string lower(text);
+  for (char& letter : lower) letter = lowercase(letter);
+  return lower;
+}
 
 inline std::string_view trimmed(std::string_view text) {
   constexpr std::string_view kSpaces = " \t\r\n";

@@ -5,6 +5,8 @@
 #include <charconv>
 #include <numeric>
 
+#include "support/scan.h"
+
 namespace opcast {
 namespace {
 
@@ -54,7 +56,7 @@ size_t edit_distance(std::string_view a, std::string_view b) {
   for (const char letter : a) {
     size_t diagonal = row[0]++;
     for (size_t j = 1; j <= b.size(); ++j) {
-      const size_t replaced = diagonal + (letter == b[j - 1] ? 0 : 1);
+      const size_t replaced = diagonal + (lowercase(letter) == lowercase(b[j - 1]) ? 0 : 1);
       diagonal = row[j];
       row[j] = std::min({replaced, row[j] + 1, row[j - 1] + 1});
     }
@@ -75,7 +77,7 @@ std::string json_quoted(std::string_view text) { return '"' + escape(text, "\\u0
 
 std::string closest_match(std::string_view word, const std::vector<std::string>& candidates) {
   std::string best;
-  size_t limit = std::max<size_t>(2, word.size() / 3) + 1;
+  size_t limit = std::min(std::max<size_t>(2, word.size() / 3) + 1, word.size());
   for (const std::string& candidate : candidates) {
     const size_t distance = edit_distance(word, candidate);
     if (distance < limit) {

@@ -5,6 +5,9 @@
 #include <filesystem>
 #include <vector>
 
+// toml++ asserts things that a malformed file breaks, and with NDEBUG it assumes them.
+#undef NDEBUG
+#define TOML_ASSERT(condition) static_assert(true)
 #define TOML_HEADER_ONLY 1
 #define TOML_ENABLE_FORMATTERS 0
 #include <toml++/toml.h>
@@ -253,11 +256,42 @@ class ProfileReader {
   Target limits_;
 };
 
+bool is_beyond_ascii(char byte) { return static_cast<unsigned char>(byte) >= 0x80; }
+
+// toml++ is undefined on most letters beyond ASCII unless they are in a string or a comment, so
+// it first sees the text without them.
+void check_letters(const ProfileReader& reader, std::string_view text) {
+  if (std::ranges::none_of(text, is_beyond_ascii)) return;
+  std::string masked(text);
+  std::ranges::replace_if(masked, is_beyond_ascii, '?');
+  try {
+    static_cast<void>(toml::parse(masked));
+  } catch (const toml::parse_error& error) {
+    for (size_t line = 1; line < error.source().begin.line; ++line) {
+      text.remove_prefix(text.find('\n') + 1);
+    }
+    if (std::ranges::none_of(text.substr(0, text.find('\n')), is_beyond_ascii)) throw;
+    reader.fail(error.source(), cat(error.description(),
+                                    "; only ASCII may stand outside quotes, "
+                                    "so look for a curly quote or a no-break space"));
+  }
+}
+
 }  // namespace
 
 Target parse_profile(std::string_view text, const std::string& source) {
+  constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
+  constexpr int64_t kMostDots = 5000;  // each may open a table, and toml++ recurses on those
   ProfileReader reader(source);
+  if (text.starts_with("\xff\xfe") || text.starts_with("\xfe\xff")) {
+    reader.fail({}, "the profile is in UTF-16; save it as UTF-8");
+  }
+  if (std::ranges::count(text, '.') > kMostDots) {
+    reader.fail({}, cat("the profile is past the limit of ", kMostDots, " dots"));
+  }
+  if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   try {
+    check_letters(reader, text);
     return reader.read(toml::parse(text));
   } catch (const toml::parse_error& error) {
     reader.fail(error.source(), std::string(error.description()));

@@ -87,6 +87,14 @@ def test_dump_after_prints_the_ir(model):
         ("convert net.pt2 --opste 13", "did you mean '--opset'"),
         ("convert --opset-version=13 net.pt2", "did you mean '--opset'"),
         ("convert net.pt2 --target onnxruntme", "onnxruntime"),
+        ("convert net.pt2 --target TensorRT", "did you mean 'tensorrt'"),
+        ("export net.pt2", "did you mean 'convert'"),
+        ("convert net.pt2 -opset=13", "did you mean '--opset'"),
+        ("convert net.pt2 --input-names a", "did you mean '--input'"),
+        ("convert net.pt2 --output_names a", "did you mean '--output-names'"),
+        ("convert net.pt2 --method encode", "no methods"),
+        ("convert net.pt2 -o ''", "is empty"),
+        ("convert net.pt2 --opset 0x0d", "whole number"),
         ("convert net.pt2 --opset high", "--opset"),
         ("convert net.pt2 --opset 6", "7"),
         ("convert net.pt2 --opset", "--opset"),
@@ -100,7 +108,7 @@ def test_dump_after_prints_the_ir(model):
     ],
 )
 def test_a_mistake_gets_status_2_and_its_cause(words, message, model, tmp_path):
-    done = opcast_command(*words.split(), status=2, cwd=tmp_path)
+    done = opcast_command(*shlex.split(words), status=2, cwd=tmp_path)
     assert message in done.stderr
     assert done.stdout == ""
     assert list(tmp_path.iterdir()) == [model]

@@ -82,6 +82,18 @@ ops.Add.exclude_dtypes = ["int32"]
   EXPECT_EQ(to_string(kernel_dtypes(Op::Add, chip, 13)), "uint32, uint64, float16, float32");
 }
 
+TEST(Profile, TakesWhatEditorsWrite) {
+  EXPECT_EQ(parse_profile("\xef\xbb\xbfversion = 1\r\nname = 'é' # à\r\n", "").name, "é");
+  EXPECT_THAT(mistake_in("\xff\xfev"), HasSubstr("UTF-16"));
+  EXPECT_THAT(mistake_in("version = 1\nname = “x”"), HasSubstr("curly quote"));
+}
+
+TEST(Profile, RefusesKeysThatNestWithoutBound) {
+  std::string key;
+  for (int level = 0; level < 100'000; ++level) key += "a.";
+  EXPECT_THAT(mistake_in(key + "a = 1"), HasSubstr("past the limit"));
+}
+
 TEST(Profile, AMistakeNamesItsLine) {
   EXPECT_THAT(mistake_in("name = \"x\""), HasSubstr("chip.toml:1: a profile starts with"));
   EXPECT_THAT(mistake_in("\nversion = 2"), HasSubstr("chip.toml:2: this opcast reads only"));
