@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from ._errors import Origin
+from ._patching import wrapped
 from ._source import current_origin, is_users, origin_at
 
 
@@ -25,16 +26,6 @@ class Branch:
     origin: Origin | None
     is_users: bool = False  # taken by the model's own code, rather than inside PyTorch
     pins: bool = False  # it turned a dynamic size into a number
-
-
-@contextlib.contextmanager
-def _wrapped(owner: type, name: str, wrap: Callable[[Any], Any]) -> Iterator[None]:
-    original = getattr(owner, name)
-    setattr(owner, name, wrap(original))
-    try:
-        yield
-    finally:
-        setattr(owner, name, original)
 
 
 @contextlib.contextmanager
@@ -77,9 +68,9 @@ def recording_branches(branches: list[Branch]) -> Iterator[None]:
         return evaluate
 
     with (
-        _wrapped(torch.SymBool, "__bool__", watch_truth),
-        _wrapped(torch.SymInt, "__bool__", watch_truth),
-        _wrapped(ShapeEnv, "_set_replacement", watch_replacement),
-        _wrapped(ShapeEnv, "evaluate_sym_node", watch_guards),
+        wrapped(torch.SymBool, "__bool__", watch_truth),
+        wrapped(torch.SymInt, "__bool__", watch_truth),
+        wrapped(ShapeEnv, "_set_replacement", watch_replacement),
+        wrapped(ShapeEnv, "evaluate_sym_node", watch_guards),
     ):
         yield

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import io
 import logging
+import math
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,9 @@ from ._axes import Axes, Sizer
 from ._branches import Branch, recording_branches
 from ._errors import Note, Origin, Refusal, refused
 from ._model_state import Attributes
+from ._patching import wrapped
 from ._recurrent import shapes_without_unrolling
+from ._shortcuts import ResultTypes, shortcuts
 from ._source import whole_stacks
 from ._structure import Call, Tree, result_tree
 
@@ -81,7 +84,18 @@ class _Flat(torch.nn.Module):
             for device, dtype in self.seen.autocasts.items():
                 stack.enter_context(torch.autocast(device, dtype))
             stack.enter_context(recording_branches(self.seen.branches))
+            stack.enter_context(wrapped(math, "sqrt", _symbolic_sqrt))
             return self.model(*args, **kwargs)
+
+
+def _symbolic_sqrt(original: Any) -> Any:
+    """`math.sqrt(x.shape[-1])`, as attention has it, would fix that size."""
+
+    def sqrt(x: Any) -> Any:
+        is_symbolic = isinstance(x, torch.SymInt | torch.SymFloat)
+        return torch.sym_float(x).__sym_sqrt__() if is_symbolic else original(x)
+
+    return sqrt
 
 
 class _Seen:
@@ -165,6 +179,19 @@ def _without_transforms(program: ExportedProgram) -> ExportedProgram:
 
 
 def _export(
+    model: torch.nn.Module, call: Call, axes: Axes, tensors: Sequence[torch.Tensor], *, small: bool
+) -> Capture:
+    types = ResultTypes()
+    try:
+        with shortcuts(types):
+            return _export_once(model, call, axes, tensors, small=small)
+    except CaptureFailed:
+        if not types.recalls:
+            raise
+    return _export_once(model, call, axes, tensors, small=small)
+
+
+def _export_once(
     model: torch.nn.Module, call: Call, axes: Axes, tensors: Sequence[torch.Tensor], *, small: bool
 ) -> Capture:
     flat = _Flat(model, call, axes)

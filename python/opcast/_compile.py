@@ -132,7 +132,7 @@ def compile(
         provider_target=_providers.target_of(chosen),
         fallback_target=os.fspath(fallback_target),
     )
-    with capturing(model, _arguments.training_mode(None, model)):
+    with capturing(model, _arguments.training_mode(None, model), is_export=False):
         call = _arguments.example_call(model, args, kwargs)
         job = _lower_live.make_job(model, call, options, dynamic_shapes, None, Translations(None))
         prepared = _lower_live.prepare(job, dynamo=dynamo)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import inspect
 import json
 import operator
@@ -152,6 +153,17 @@ class CompiledModule(torch.nn.Module):
         if states:
             manifest["python"]["states"] = states
         (folder / MANIFEST).write_text(json.dumps(manifest, indent=1), encoding="utf-8")
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> CompiledModule:
+        """Shares the sessions, which hold no state, and copies the buffers."""
+        states = {name: copy.deepcopy(self._state(name), memo) for name in self._state_names}
+        return CompiledModule(
+            self._bundle,
+            state_owner=states,
+            classes=self._classes,
+            signature=inspect.signature(self.forward),
+            report=self.report,
+        )
 
     def extra_repr(self) -> str:
         return "steps: " + ", ".join(step["kind"] for step in self.manifest["steps"])

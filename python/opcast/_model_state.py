@@ -7,8 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
+from torch.onnx._internal.exporter import _flags as onnx_flags
 
 from ._lock import CAPTURE_LOCK
+from ._patching import wrapped
 from ._structure import Call, flat_outputs
 
 
@@ -50,9 +52,17 @@ class Attributes:
 
 
 @contextlib.contextmanager
-def capturing(model: Any, training: bool | None) -> Iterator[None]:
-    """Sets the model's mode (None keeps it), whatever the caller's grad mode is."""
-    with CAPTURE_LOCK, torch.inference_mode(False), torch.no_grad():
+def capturing(model: Any, training: bool | None, *, is_export: bool = True) -> Iterator[None]:
+    """Sets the model's mode (None keeps it), whatever the caller's grad mode is.
+
+    `is_export` is what `torch.onnx.is_in_onnx_export()` tells the model.
+    """
+    with (
+        CAPTURE_LOCK,
+        torch.inference_mode(False),
+        torch.no_grad(),
+        wrapped(onnx_flags, "_is_onnx_exporting", lambda _: is_export),
+    ):
         modes = [(m, m.training) for m in _modules(model) if hasattr(m, "training")]
         fast_attention = torch.backends.mha.get_fastpath_enabled()
         try:

@@ -88,5 +88,7 @@ def input_specs(
         raise UsageError(
             f"the example inputs do not fit the model's arguments ({', '.join(names)})"
         )
+    if len(set(names)) < len(names):  # a trace names several arguments `input`
+        return [("", value) for _, value in _leaves("", args)]
     given = dict(zip(names, args, strict=False)) | dict(kwargs)
     return [leaf for name in names if name in given for leaf in _leaves(name, given[name])]

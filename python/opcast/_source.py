@@ -9,21 +9,24 @@ import linecache
 import os
 import re
 import sys
+import threading
 import traceback
 from collections.abc import Iterable, Iterator
+from types import FrameType
 from typing import Any
-from unittest import mock
 
 import torch
 from torch.fx.proxy import TracerBase
 
 from ._errors import Origin
+from ._patching import wrapped
 
 _OURS = os.path.dirname(__file__) + os.sep
 _LIBRARIES = (_OURS, os.path.dirname(torch.__file__) + os.sep, "<")
 _FRAME = re.compile(r'File "([^\n]*)", line (\d+), in ')
 
 
+@functools.cache
 def is_users(file: str) -> bool:
     """Whether the file belongs to the model, rather than to PyTorch or opcast."""
     return not file.startswith(_LIBRARIES) or file.startswith(("<stdin", "<string", "<ipython"))
@@ -45,18 +48,40 @@ def origin_of_stack_text(text: str) -> Origin | None:
     return _innermost((file, int(line)) for file, line in _FRAME.findall(text))
 
 
+def _model_stack_text(start: FrameType) -> str | None:
+    """In the format of a traceback."""
+    lines = []
+    for frame, line in traceback.walk_stack(start):
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        if function == "_call_model":
+            return "\n".join(reversed(lines)) or None
+        if function == "forward" or is_users(file):
+            code = linecache.getline(file, line).strip()
+            lines.append(f'  File "{file}", line {line}, in {function}\n    {code}')
+    return None
+
+
 @contextlib.contextmanager
 def whole_stacks() -> Iterator[None]:
-    """torch.export keeps only the frames called `forward`, and so misses the user's functions."""
+    """torch.export is slow to record a stack, and keeps only the frames called `forward`."""
+    thread = threading.get_ident()
 
-    def keep_the_models(tracer: Any, stack: traceback.StackSummary) -> traceback.StackSummary:
-        start = max(
-            (i + 1 for i, f in enumerate(stack) if f.name == "_call_model"), default=len(stack)
-        )
-        frames = [f for f in stack[start:] if is_users(f.filename) or f.name == "forward"]
-        return traceback.StackSummary.from_list(frames)
+    def with_own_stack(original: Any) -> Any:
+        def create_node(tracer: Any, *args: Any, **kwargs: Any) -> Any:
+            if not tracer.record_stack_traces or threading.get_ident() != thread:
+                return original(tracer, *args, **kwargs)
+            tracer.record_stack_traces = False
+            try:
+                node = original(tracer, *args, **kwargs)
+            finally:
+                tracer.record_stack_traces = True
+            if not node.stack_trace and (text := _model_stack_text(sys._getframe(1))):
+                node.stack_trace = text
+            return node
 
-    with mock.patch.object(TracerBase, "_filter_traceback_frames", keep_the_models, create=True):
+        return create_node
+
+    with wrapped(TracerBase, "create_node", with_own_stack):
         yield
 
 

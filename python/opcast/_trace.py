@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -13,6 +14,7 @@ from ._axes import Sizer, by_name
 from ._compare import agree
 from ._errors import Note, Origin, Refusal, refused
 from ._model_state import Attributes, as_result, run_eagerly, state_restored
+from ._patching import wrapped
 from ._structure import Call, Tree, result_tree
 from ._taint import DataWatcher
 
@@ -46,6 +48,22 @@ def _as_tensor(value: Any) -> torch.Tensor:
     return value if isinstance(value, torch.Tensor) else as_result(value)
 
 
+def _inlined(original: Any) -> Any:
+    """For autograd.Function.apply, which the tracer would record as a call into Python."""
+    thread = threading.get_ident()
+
+    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
+        if threading.get_ident() != thread:
+            return original.__get__(None, function)(*args, **kwargs)
+        if function.setup_context is not torch.autograd.Function.setup_context:
+            return function.forward(*args, **kwargs)
+        context: Any = torch.autograd.function.FunctionCtx()
+        context.needs_input_grad = (False,) * len(args)
+        return function.forward(context, *args, **kwargs)
+
+    return classmethod(apply)
+
+
 def trace_module(
     model: torch.nn.Module, call: Call, sizer: Sizer, functions: Mapping[Any, Any]
 ) -> Trace:
@@ -56,7 +74,10 @@ def trace_module(
 
     def _call_model(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         attributes = Attributes(model)
-        with DataWatcher(tensors, functions) as watcher:
+        with (
+            wrapped(torch.autograd.Function, "apply", _inlined),
+            DataWatcher(tensors, functions) as watcher,
+        ):
             args, kwargs = call.arguments(tensors)
             results.append(result_tree(model(*args, **kwargs)))
         baked.extend(watcher.baked)
@@ -114,7 +135,8 @@ def check_other_sizes(model: torch.nn.Module, call: Call, sizer: Sizer, trace: T
             )
             reason = f"the axis '{name}' cannot stay dynamic: {message}{wrong[0]}"
             refusals.append(Refusal(reason, advice))
-        elif not any(verdicts.values()):
+        # A size of 1 broadcasts, even against a size that the model fixes.
+        elif not any(verdict for size, verdict in verdicts.items() if size > 1 or axis.high == 2):
             message = f"the model took no other size of '{name}', so the trace is unchecked there"
             notes.append(Note("capture", message))
     if refusals:

@@ -154,8 +154,9 @@ def test_optimising_can_be_turned_off(net, image, option):
 
 
 def test_training_keeps_batch_norm_and_dropout(net, image):
-    with pytest.warns(opcast.ExportWarning, match="running statistics"):
+    with pytest.warns(opcast.ExportWarning, match="^state"):
         program = opcast.export(net, image, training=torch.onnx.TrainingMode.TRAINING)
+    assert any("running statistics" in note.message for note in program.notes)
     assert {"BatchNormalization", "Dropout"} <= set(op_types(program))
     assert not net.training
     normalised = nn.functional.batch_norm(net[0](image), None, None, training=True).relu()

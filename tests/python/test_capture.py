@@ -1,6 +1,8 @@
 """What torch.export gets wrong by itself, and what capture must leave alone."""
 
+import contextlib
 import copy
+import math
 import threading
 
 import pytest
@@ -8,6 +10,8 @@ import torch
 from harness import Function, assert_same, check, eager, export, refusal, run, session, shape_of
 from torch import nn
 from torch.export import Dim
+
+from opcast import _capture, _shortcuts
 
 BATCH = {0: {0: "batch"}}
 
@@ -252,3 +256,63 @@ def test_verifying_leaves_a_scripted_models_attributes_alone():
     model = torch.jit.script(Counting())
     export(model, rows(2)[0], dynamic=BATCH, verify=True)
     assert model.calls == 0
+
+
+def test_a_repeated_call_is_typed_from_the_first_without_changing_the_graph(monkeypatch):
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
+    model = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False).eval()
+    example, dynamic = (torch.randn(2, 5, 8),), {0: {0: "batch", 1: "sequence"}}
+
+    def typed_calls():
+        graph = export(model, example, dynamic=dynamic).exported_program.graph
+        values = [(node.target, node.meta.get("val")) for node in graph.nodes]
+        return [
+            (target, value.dtype, str(value.shape), str(value.stride()))
+            for target, value in values
+            if isinstance(value, torch.Tensor)
+        ]
+
+    types = _shortcuts.ResultTypes()
+    monkeypatch.setattr(_capture, "ResultTypes", lambda: types)
+    quick = typed_calls()
+    assert types.recalls > 50
+    monkeypatch.setattr(_capture, "shortcuts", lambda types: contextlib.nullcontext())
+    assert quick == typed_calls()
+
+
+def test_a_write_through_a_repeated_view_changes_the_bases_item():
+    def counts(x, y):
+        first, second = x.clone(), y.clone()
+        first.view(-1).add_(1)
+        before = second.item()
+        second.view(-1).add_(1)
+        return first, torch.ones(before), torch.ones(second.item())
+
+    check(counts, [(torch.tensor([a]), torch.tensor([b])) for a, b in ((2, 3), (4, 6))])
+
+
+def test_repeated_calls_are_separate_operands_of_cond():
+    def branch(x, y):
+        return torch.cond(x.sum() > 0, torch.add, torch.mul, (x.sin(), y.sin()))
+
+    program = check(branch, [(torch.rand(3), torch.rand(3)), (-torch.rand(3), torch.rand(3))])
+    assert program.exported_program is not None
+
+
+def test_a_repeated_call_that_reshapes_its_operand_in_place():
+    def grown(x, y):
+        return x.sin().unsqueeze_(0), y.sin().unsqueeze_(0), x.sin()
+
+    check(grown, [(torch.randn(3), torch.randn(3)) for _ in range(2)])
+
+
+def test_the_square_root_of_a_size_stays_dynamic():
+    check(lambda x: x / math.sqrt(x.shape[0]), rows(4, 7, 1), dynamic=BATCH)
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_the_model_is_told_that_it_is_being_exported(dynamo):
+    model = Function(lambda x: x + 1 if torch.onnx.is_in_onnx_export() else x - 1)
+    (x,) = rows(2)[0]
+    torch.testing.assert_close(export(model, x, dynamo=dynamo, verify=True)(x)[0], x + 1)
+    assert not torch.onnx.is_in_onnx_export()

@@ -229,6 +229,9 @@ def test_mutated_inputs_and_buffers_are_written_back(kind, tmp_path):
     step(module)
     step(module)
     torch.testing.assert_close(model.total, twin.total)
+    original, module = module, copy.deepcopy(module)
+    step(module)
+    assert module.manifest == original.manifest and not torch.equal(model.total, twin.total)
     for _ in range(2):
         module.save(tmp_path)
         module = opcast.load(tmp_path)

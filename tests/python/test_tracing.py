@@ -93,3 +93,39 @@ def test_a_trace_is_checked_at_other_sizes(dynamo):
 def test_a_trace_that_differs_only_at_size_one_is_noted():
     program = export(lambda x: x if len(x) == 1 else -x, rows(3)[0], dynamic=BATCH, dynamo=False)
     assert ["'batch' is 1" in note.message for note in program.notes] == [True]
+
+
+class Rounded(torch.autograd.Function):
+    @staticmethod
+    def forward(context, x, step):
+        context.save_for_backward(x)
+        return (x / step).round() * step
+
+
+class Doubled(torch.autograd.Function):
+    @staticmethod
+    def forward(x):
+        return x * 2
+
+    @staticmethod
+    def setup_context(context, inputs, output):
+        context.mark_non_differentiable(output)
+
+
+@pytest.mark.parametrize("dynamo", [True, False])
+def test_autograd_functions_are_inlined(dynamo):
+    inputs = [(torch.randn(5),) for _ in range(2)]
+    check(lambda x: Doubled.apply(Rounded.apply(x, 0.5)), inputs, dynamo=dynamo)
+
+
+def test_arguments_to_which_the_trace_gives_one_name():
+    class Tables(torch.nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.words, self.kinds = torch.nn.Embedding(9, 4), torch.nn.Embedding(9, 4)
+
+        def forward(self, words, kinds):
+            return self.words(words) - self.kinds(kinds)
+
+    inputs = [(torch.randint(9, (3,)), torch.randint(9, (3,))) for _ in range(2)]
+    assert check(Tables().eval(), inputs, dynamo=False).input_names == ["words", "kinds"]

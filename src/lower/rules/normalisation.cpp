@@ -83,7 +83,11 @@ BatchNorm batch_norm(const Call& c, bool training) {
   axes.front() = 0;
   const Moments moments(x, axes);
   const Value scale = moments.inverse_deviation(c["eps"].value_or(c["epsilon"]).number());
-  result.output = scale_channels(c, moments.centred * scale);
+  // Unlike `training_mode`, statistics as operands work at every opset and on every target.
+  result.output = dtype == compute_type(dtype)
+                      ? emit_channel_norm(c, Op::BatchNormalization,
+                                          {flatten(moments.mean), flatten(moments.variance)})
+                      : scale_channels(c, moments.centred * scale);
   result.mean = cast(flatten(moments.mean), dtype);
   result.inverse_deviation = cast(flatten(scale), dtype);
   if (result.running_mean && c.has("momentum")) {
