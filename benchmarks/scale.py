@@ -81,7 +81,7 @@ def save_heavy_model(folder: Path, gigabytes: float) -> None:
     example = torch.randn(1, 2, width)
     with torch.no_grad():
         for weight in model.parameters():
-            weight *= 3**0.5  # keeps the signal's size, so that every layer shows in the result
+            weight.mul_(3**0.5)  # keeps the signal's size, so that every layer shows in the result
         np.savez(folder / "case.npz", example=example.numpy(), expected=model(example).numpy())
     torch.export.save(torch.export.export(model, (example,)), folder / "heavy.pt2")
 

@@ -33,7 +33,7 @@ def main() -> None:
     )
 
     if arguments.images:
-        processor = AutoImageProcessor.from_pretrained(arguments.model)  # type: ignore[no-untyped-call]
+        processor = AutoImageProcessor.from_pretrained(arguments.model)
         images = [Image.open(path).convert("RGB") for path in arguments.images]
         pixels = processor(images, return_tensors="pt").pixel_values.numpy()
         session = onnxruntime.InferenceSession(arguments.output)

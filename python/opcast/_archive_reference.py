@@ -12,6 +12,7 @@ from typing import Any
 
 import torch
 from torch.export.pt2_archive._package import load_pt2
+from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
 
 from . import _intermediates
@@ -116,7 +117,7 @@ class ScriptReference:
             return tuple(self._argument(part, name, leaves, later) for part in kind.elements())
         if isinstance(kind, torch.ListType | torch.DictType):
             is_list, items = isinstance(kind, torch.ListType), {}
-            element = kind.getElementType() if is_list else kind.getValueType()
+            element = kind.containedTypes()[-1]
             by_name = leaves[0][0].startswith(name)
             while leaves and (leaves[0][0].startswith(name) if by_name else len(leaves) > later):
                 key = leaves[0][0].removeprefix(name)[by_name:]
@@ -134,7 +135,7 @@ class ScriptReference:
             for index, parameter in enumerate(parameters)
             if leaves
         ]
-        with torch.no_grad(), torch.jit.optimized_execution(False), state_restored(self._module):
+        with torch.no_grad(), optimized_execution(False), state_restored(self._module):
             outputs = flat_outputs(self._method(*arguments))
             finals: dict[str | int, torch.Tensor] = dict(enumerate(inputs))
             finals |= {name: as_result(self.state(name)) for name in states}
@@ -154,7 +155,7 @@ def load_reference(
         with open(path, "rb") as file, warnings.catch_warnings():
             warnings.simplefilter("ignore")
             if is_script:
-                module = torch.jit.load(file, map_location="cpu")  # type: ignore[no-untyped-call]
+                module = torch.jit.load(file, map_location="cpu")
             elif model_name:
                 program = load_pt2(file).exported_programs[model_name]
             else:

@@ -82,7 +82,7 @@ def backend(
         tensors = tuple(args[index] for index in positions)
         module = module_for(args, tensors)
         if torch.is_grad_enabled() and any(tensor.requires_grad for tensor in tensors):
-            return _NoGradient.apply(module, *tensors)  # type: ignore[no-untyped-call]
+            return _NoGradient.apply(module, *tensors)
         return module(*tensors)
 
     return run

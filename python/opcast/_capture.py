@@ -174,8 +174,8 @@ def _without_transforms(program: ExportedProgram) -> ExportedProgram:
     if not any("functorch" in module for module in modules):
         return program
     with quiet_tracer(), shapes_without_unrolling(), contextlib.suppress(Exception):
-        return program.run_decompositions({})
-    return program  # and the calls are refused by name
+        program = program.run_decompositions({})
+    return program  # if that failed, the calls are refused by name
 
 
 def _export(

@@ -142,7 +142,7 @@ def compile(
                 [t.clone() for t in job.sizer.tensors]
             )
             with state_restored(model):
-                result = result_tree(model(*example_args, **example_kwargs))  # type: ignore[operator]
+                result = result_tree(model(*example_args, **example_kwargs))
     partition = prepared.compile(lambda m, o, notes: _native.partition(m, o, partitioning, notes))
     for message in partition.warnings():
         warn(message)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.jit._fuser import optimized_execution
 
 from ._capture import Capture
 from ._interpret import interpret
@@ -55,7 +56,7 @@ class LiveSource:
         copies = [tensor.clone() for tensor in tensors]
         args, kwargs = self.example.arguments(copies)
         with capturing(self.model, self.training), state_restored(self.model):
-            with torch.jit.optimized_execution(False):
+            with optimized_execution(False):
                 result = self.model(*args, **kwargs)
             finals: dict[str | int, torch.Tensor] = dict(enumerate(copies))
             for name in states:

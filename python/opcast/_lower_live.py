@@ -62,7 +62,7 @@ def make_job(
 
     axes = _axes.from_dynamic_axes(dynamic_axes or {}, call, names())
     if isinstance(dynamic_shapes, torch.export.AdditionalInputs):
-        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *call.arguments(call.tensors()))  # type: ignore[no-untyped-call]
+        dynamic_shapes = dynamic_shapes.dynamic_shapes(model, *call.arguments(call.tensors()))
     if dynamic_shapes is not None:
         if axes:
             warn("the inputs in `dynamic_axes` have no effect, since `dynamic_shapes` is given")

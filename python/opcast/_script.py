@@ -26,7 +26,8 @@ class _Stripper:
         stripped = copy.copy(original)
         for name, child in torch._C.ModuleDict(original).items():
             stripped.setattr(name, self.module(child, f"{prefix}{name}."))
-        for members in (torch._C.ParameterDict(original), torch._C.BufferDict(original)):
+        tables: list[Any] = [torch._C.ParameterDict(original), torch._C.BufferDict(original)]
+        for members in tables:
             for name, tensor in members.items():
                 if _can_borrow(tensor):
                     stripped.setattr(name, self._placeholder(tensor, prefix + name))

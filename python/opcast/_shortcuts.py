@@ -40,7 +40,7 @@ def _size(size: Any) -> Hashable:
 
 def _type_of(value: Any, tensors: list[FakeTensor]) -> Hashable:
     """All that decides the type of a result. Appends the tensors in `value`."""
-    kind = type(value)
+    kind: Any = type(value)
     if kind is FakeTensor:
         if value.constant is not None or value.layout != torch.strided or value.is_nested:
             raise _Unrepeatable
@@ -51,7 +51,7 @@ def _type_of(value: Any, tensors: list[FakeTensor]) -> Hashable:
     if kind in _LITERALS or kind is torch.memory_format:
         return (kind, value)
     if kind is float:
-        return value.hex()
+        return float.hex(value)
     if kind is torch.SymInt:
         return _size(value)
     if isinstance(value, list | tuple):

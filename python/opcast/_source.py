@@ -50,7 +50,7 @@ def origin_of_stack_text(text: str) -> Origin | None:
 
 def _model_stack_text(start: FrameType) -> str | None:
     """In the format of a traceback."""
-    lines = []
+    lines: list[str] = []
     for frame, line in traceback.walk_stack(start):
         file, function = frame.f_code.co_filename, frame.f_code.co_name
         if function == "_call_model":

@@ -144,7 +144,8 @@ def parameters_of(model: Any) -> list[inspect.Parameter]:
     if isinstance(function, torch._C.ScriptMethod | torch._C.ScriptFunction):
         skipped = isinstance(function, torch._C.ScriptMethod)
         kind = inspect.Parameter.POSITIONAL_OR_KEYWORD
-        return [inspect.Parameter(a.name, kind) for a in function.schema.arguments[skipped:]]
+        schema: Any = function.schema
+        return [inspect.Parameter(a.name, kind) for a in schema.arguments[skipped:]]
     try:
         return list(inspect.signature(function).parameters.values())
     except (TypeError, ValueError):

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.jit._fuser import optimized_execution
 
 from ._axes import Sizer, by_name
 from ._compare import agree
@@ -29,6 +30,8 @@ class Trace:
 
 class _Flat(torch.nn.Module):
     """Shares the model's members rather than holding the model, so that names stay as they are."""
+
+    function: Any
 
     def __init__(self, model: torch.nn.Module, function: Any) -> None:
         super().__init__()
@@ -92,7 +95,7 @@ def trace_module(
     inputs = tuple(tensor.clone() for tensor in sizer.inputs(grown))
     with state_restored(model), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)  # type: ignore[no-untyped-call]
+        module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)
     return Trace(module, results[0], baked, notes)
 
 
@@ -106,7 +109,7 @@ def check_other_sizes(model: torch.nn.Module, call: Call, sizer: Sizer, trace: T
         except Exception:
             return None
         try:
-            with state_restored(model), torch.jit.optimized_execution(False):
+            with state_restored(model), optimized_execution(False):
                 return agree(trace.module(*(tensor.clone() for tensor in inputs)), expected)
         except Exception:
             return False

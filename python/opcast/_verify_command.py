@@ -67,7 +67,8 @@ class _Command:
 
         subject = self._subject
         for label, arrays in _read_data(self._arguments.data).items():
-            feeds, expected = {}, {}
+            feeds: dict[str, Any] = {}
+            expected: dict[str, Any] = {}
             for key, array in arrays.items():
                 numbered = re.fullmatch(r"(in|arr_|out)(\d+)", key)
                 names = subject.outputs if numbered and numbered[1] == "out" else subject.all_inputs
@@ -116,7 +117,7 @@ class _Command:
             low, high = declared.get(name, (1, None))
             ranges[name] = (max(low or 1, 1), high)
             if name in sampler.guessed:
-                sampler.sizes[name] = min(max(size, low or 1), high or math.inf)
+                sampler.sizes[name] = int(min(max(size, low or 1), high or math.inf))
 
         fits = all(sampler.shape(name, sampler.sizes) == e.shape for name, e in examples.items())
         if examples and fits and (case := self._with_expectation("the example", examples)):
