@@ -34,7 +34,14 @@ def joined(records: dict[str, bytes]) -> bytes:
     return b"".join(b"\n@@@%s\n%s" % (name.encode(), data) for name, data in records.items())
 
 
-def make_seeds() -> dict[str, set[bytes]]:
+def lowered(build: Path, archive: str, specs: list[str]) -> bytes:
+    command = [build / "opcast", "convert", ARCHIVES / archive, "-o", build / "seed.onnx"]
+    options = ["--dump-after=lower", *(f"--input={spec}" for spec in specs)]
+    dump = subprocess.run([*command, *options], capture_output=True, check=True).stderr
+    return dump[dump.index(b"graph(") : dump.rindex(b"\n}") + 2]
+
+
+def make_seeds(build: Path) -> dict[str, set[bytes]]:
     seeds: dict[str, set[bytes]] = defaultdict(set)
     for entry in json.loads((ARCHIVES / "manifest.json").read_text()):
         data = (ARCHIVES / entry["file"]).read_bytes()
@@ -45,16 +52,14 @@ def make_seeds() -> dict[str, set[bytes]]:
         seeds["archive"].add(data)
         seeds["input_spec"].update(specs)
         seeds["conversion"].add(joined(records | {"specs": b"\n".join([*specs, b""])}))
+        if entry["torch"].startswith("2.13"):
+            seeds["ir_text"].add(lowered(build, entry["file"], entry["inputs"]))
         if entry["file"].endswith(".pt2"):
             seeds["graph_json"].add(joined(records))
             seeds["size_expression"].update(re.findall(rb'"expr_str": "(.*?)"', joined(records)))
         else:
             seeds["pickle"].add(joined({n: r for n, r in records.items() if n.startswith("data")}))
             seeds["torchscript_source"].update(r for n, r in records.items() if n.endswith(".py"))
-    for test in (ROOT / "tests" / "core").rglob("*.cpp"):
-        seeds["ir_text"].update(
-            re.findall(rb'R"\((\s*graph\(.*?\n\s*}\s*)\)"', test.read_bytes(), re.DOTALL)
-        )
     seeds["profile"].update(path.read_bytes() for path in (ROOT / "data" / "targets").iterdir())
     return seeds
 
@@ -66,19 +71,25 @@ def fuzz(build: Path, target: str, seeds: set[bytes], seconds: int) -> bool:
     for index, seed in enumerate(sorted(seeds)):
         (corpus / f"seed-{index}").write_bytes(seed)
     command = [str(build / "fuzz" / "fuzz"), str(corpus), f"-artifact_prefix={findings}/"]
-    command += [f"-max_total_time={seconds}", "-timeout=10", "-verbosity=0", "-print_final_stats=1"]
+    command += [
+        f"-max_total_time={seconds}",
+        "-timeout=10",
+        "-verbosity=0",
+        "-print_funcs=0",
+        "-print_final_stats=1",
+    ]
     print(f"== {target}", flush=True)
     environment = os.environ | {"OPCAST_FUZZ_TARGET": target}
     return subprocess.run(command, env=environment, check=False).returncode == 0
 
 
 def main() -> int:
-    seeds = make_seeds()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("build", type=Path, help="configured with -DOPCAST_FUZZ=ON")
-    parser.add_argument("targets", nargs="*", help=f"default: all of {', '.join(seeds)}")
+    parser.add_argument("targets", nargs="*", help="names from targets.cpp (default: all)")
     parser.add_argument("--seconds", type=int, default=600, help="for each target")
     arguments = parser.parse_intermixed_args()
+    seeds = make_seeds(arguments.build)
     names = arguments.targets or list(seeds)
     failed = [
         name for name in names if not fuzz(arguments.build, name, seeds[name], arguments.seconds)

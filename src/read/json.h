@@ -1,21 +1,21 @@
 // JSON as Python writes it, with checked access: a wrong type or a missing field is a FormatError.
 #pragma once
 
-#include <rapidjson/fwd.h>
-
 #include <cstdint>
-#include <memory>
+#include <memory_resource>
 #include <string>
 #include <string_view>
 #include <vector>
 
 namespace opcast {
 
+struct JsonValue;
+
 // A view into a JsonDocument. An absent field and null are alike: false, and an empty container.
 class Json {
  public:
   Json() = default;
-  Json(const rapidjson::Value* value, std::string_view key);
+  Json(const JsonValue* value, std::string_view key);
 
   explicit operator bool() const { return value_ != nullptr; }
   // The name of the field that holds it.
@@ -44,7 +44,7 @@ class Json {
  private:
   [[noreturn]] void expected(const char* what) const;
 
-  const rapidjson::Value* value_ = nullptr;
+  const JsonValue* value_ = nullptr;
   std::string_view key_;
 };
 
@@ -52,7 +52,6 @@ class JsonDocument {
  public:
   // Takes bare Infinity and NaN too. Throws FormatError, which calls the text `label`.
   JsonDocument(std::string text, std::string_view label);
-  ~JsonDocument();
   JsonDocument(const JsonDocument&) = delete;
   JsonDocument& operator=(const JsonDocument&) = delete;
 
@@ -60,7 +59,8 @@ class JsonDocument {
 
  private:
   std::string text_;  // holds the document's strings
-  std::unique_ptr<rapidjson::Document> document_;
+  std::pmr::monotonic_buffer_resource memory_;
+  const JsonValue* root_ = nullptr;
 };
 
 }  // namespace opcast

@@ -167,8 +167,8 @@ def test_inspect_gives_opsets_that_convert_agrees_with(tmp_path):
     assert report["parameters"]["elements"] == sum(weight.numel() for weight in weights)
     assert report["operators"]["aten::embedding"] >= 1
     assert list(report["targets"]) == [target["name"] for target in json_of("targets")["targets"]]
-    verdict = report["targets"]["onnxruntime"]
-    words = ["convert", path, "-o", tmp_path / "out.onnx", "--opset"]
+    verdict = report["targets"]["opencv"]
+    words = ["convert", path, "-o", tmp_path / "out.onnx", "--target=opencv", "--opset"]
     opcast_command(*words, verdict["lowest_opset"])
     opcast_command(*words, verdict["lowest_opset"] - 1, status=1)
     assert verdict["blockers_below_lowest"][0]["file"] == "make_archives.py"
@@ -185,15 +185,17 @@ def test_verify_runs_the_python_that_it_is_told_to(model, tmp_path):
     assert "OPCAST_PYTHON" in opcast_command(*words, status=2, env=absent).stderr
 
 
-def test_ops_measures_the_target_and_opset_asked_for():
+def test_ops_measures_the_target_and_opset_asked_for(tmp_path):
     def support(name, *words):
         [entry] = [op for op in json_of("ops", name, *words)["ops"] if op["op"] == f"aten::{name}"]
         return entry
 
     assert support("conv2d")["lowest_opset"] == 7
-    assert support("nonzero")["lowest_opset"] == 9
-    assert support("nonzero")["refusal"] is None
-    assert "NonZero" in support("nonzero", "--opset", 8)["refusal"]
+    profile = tmp_path / "chip.toml"
+    profile.write_text('version = 1\nonly_ops = ["Erf"]\n')
+    assert support("erf", "--target", profile)["lowest_opset"] == 9
+    assert support("erf", "--target", profile)["refusal"] is None
+    assert "Erf" in support("erf", "--target", profile, "--opset", 8)["refusal"]
     names = [op["op"] for op in json_of("ops", "conv?d")["ops"]]
     assert names == ["aten::conv1d", "aten::conv2d", "aten::conv3d"]
     assert "did you mean 'softmax'" in opcast_command("ops", "sofmtax").stderr
