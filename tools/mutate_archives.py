@@ -145,7 +145,7 @@ def mutate_archive(data: bytes, rng: random.Random) -> bytes:
     return zip_up(records)
 
 
-def _cap_memory() -> None:
+def cap_address_space() -> None:
     resource.setrlimit(resource.RLIMIT_AS, (ADDRESS_SPACE, ADDRESS_SPACE))
 
 
@@ -162,7 +162,7 @@ def try_seed(command: str, seed: int, folder: Path, *, cap_memory: bool = True) 
             words,
             capture_output=True,
             timeout=SECONDS,
-            preexec_fn=_cap_memory if cap_memory else None,
+            preexec_fn=cap_address_space if cap_memory else None,
             check=False,
         )
     except subprocess.TimeoutExpired:

@@ -101,6 +101,9 @@ Node* Graph::new_node(Op op) {
 }
 
 Value Graph::new_value(Type type, Node* producer) {
+  // Twice what PyTorch allows, as a rule may split each axis in two.
+  constexpr size_t kMostAxes = 128;
+  require(type.shape.size() <= kMostAxes, "a tensor is past the limit of 64 axes");
   ValueInfo& info = arena_->values.emplace_back();
   info.graph = this;
   info.producer = producer;

@@ -19,6 +19,8 @@ struct Side {
 
 Side build_side(Machine& machine, Scope& scope, Value condition, bool holds,
                 const std::function<void()>& body) {
+  constexpr size_t kStepsOfASide = 100;  // for recording and merging what it changes
+  machine.spend(kStepsOfASide);
   Side side;
   side.condition = condition;
   side.holds = holds;

@@ -7,7 +7,7 @@
 namespace opcast::script {
 namespace {
 
-constexpr size_t kMaxTokens = 20'000'000;
+constexpr size_t kMaxTokens = 5'000'000;
 
 bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
@@ -33,7 +33,8 @@ class Lexer {
   }
 
   void add(Token::Kind kind, size_t offset, std::string text = {}) {
-    if (tokens_.size() == kMaxTokens) syntax_error(file_, line_, "the code is too long");
+    if (tokens_.size() == kMaxTokens)
+      syntax_error(file_, line_, cat("the code is past the limit of ", kMaxTokens, " tokens"));
     tokens_.push_back({kind, std::move(text), offset, line_});
   }
 

@@ -12,6 +12,7 @@ namespace {
 
 // A traced BERT takes about ten thousand steps.
 constexpr size_t kMaxSteps = 3'000'000;
+constexpr size_t kMaxValues = 1'000'000;
 constexpr size_t kMaxDepth = 400;
 
 // TorchScript writes c10's enums as bare integers.
@@ -39,6 +40,12 @@ Machine::Machine(Lowering& target, Dialect archive_dialect)
 
 void Machine::spend(size_t steps) {
   poll_interrupt();
+  if (builder.graph().value_count() > kMaxValues) {
+    throw UnsupportedError(
+        {{builder.origin(), "",
+          cat("the TorchScript code unrolls past the limit of ", kMaxValues, " tensors"),
+          "make the length of its loops depend on an input"}});
+  }
   if (steps <= kMaxSteps - steps_) {
     steps_ += steps;
     return;

@@ -144,19 +144,17 @@ void commit_together(
   std::vector<std::string> names;
   for (const PendingFile* part : parts) names.push_back(file_name_of(part->path_));
   PendingFile index = write_index(names);
+  // What a full disk can refuse comes before the first commit.
+  index.finish();
+  for (PendingFile* part : parts) part->finish();
 
   const auto is_taken = [](const PendingFile* part) { return exists(part->path_); };
   if (!exists(index.path_) || std::ranges::none_of(parts, is_taken)) {
-    index.finish();
-    for (PendingFile* part : parts) part->finish();
     for (PendingFile* part : parts) part->commit();
     return index.commit();
   }
 
-  for (size_t i = 0; i < parts.size(); ++i) {
-    parts[i]->finish();
-    names[i] = file_name_of(parts[i]->temporary_);
-  }
+  for (size_t i = 0; i < parts.size(); ++i) names[i] = file_name_of(parts[i]->temporary_);
   write_index(names).commit();
   // The index on disk now names the temporary files, so a failure must leave them there.
   std::vector<std::string> in_use;

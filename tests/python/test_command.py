@@ -120,6 +120,15 @@ def test_help_and_version():
     assert "--state-io" in opcast_command("convert", "--help").stdout
 
 
+@pytest.mark.parametrize("link", [os.link, os.symlink])
+@pytest.mark.parametrize("name", ["out.onnx", "out.onnx.data"])
+def test_an_output_that_is_a_link_to_the_input_is_refused(link, name, model, tmp_path):
+    link(model, tmp_path / name)
+    words = ["convert", model, "-o", tmp_path / "out.onnx", "--external-data"]
+    assert "same file as the input" in opcast_command(*words, status=2).stderr
+    assert model.read_bytes() == sample("2.14/convnet.pt2").read_bytes()
+
+
 def test_a_write_that_fails_leaves_the_earlier_output(model, tmp_path):
     opcast_command("convert", model)
     earlier = (tmp_path / "net.onnx").read_bytes()
@@ -132,7 +141,8 @@ def test_a_write_that_fails_leaves_the_earlier_output(model, tmp_path):
     assert {path.name for path in tmp_path.iterdir()} == {"net.pt2", "net.onnx"}
 
 
-def test_ctrl_c_stops_it_and_writes_nothing(tmp_path):
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_a_signal_stops_it_and_writes_nothing(stop, tmp_path):
     def long_chain(x):
         for step in range(400):
             x = (x + step).sin()
@@ -143,9 +153,9 @@ def test_ctrl_c_stops_it_and_writes_nothing(tmp_path):
     # The dumps overfill the pipe, so the command is still at work when the signal comes.
     with subprocess.Popen(words, stderr=subprocess.PIPE, pipesize=4096) as process:
         process.stderr.read(1)
-        process.send_signal(signal.SIGINT)
+        process.send_signal(stop)
         assert b"interrupted" in process.stderr.read()
-    assert process.returncode == -signal.SIGINT
+    assert process.returncode == -stop
     assert not (tmp_path / "m.onnx").exists()
 
 
@@ -196,7 +206,7 @@ def test_ops_measures_the_target_and_opset_asked_for(tmp_path):
     assert support("erf", "--target", profile)["lowest_opset"] == 9
     assert support("erf", "--target", profile)["refusal"] is None
     assert "Erf" in support("erf", "--target", profile, "--opset", 8)["refusal"]
-    names = [op["op"] for op in json_of("ops", "conv?d")["ops"]]
+    names = [op["op"] for op in json_of("ops", "aten::conv?d")["ops"]]
     assert names == ["aten::conv1d", "aten::conv2d", "aten::conv3d"]
     assert "did you mean 'softmax'" in opcast_command("ops", "sofmtax").stderr
 

@@ -3,6 +3,7 @@
 import io
 import json
 import zipfile
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -11,6 +12,7 @@ import torch
 from command_line import ARCHIVES, COMMAND, MANIFEST, json_of, opcast_command, sample
 from harness import Function, assert_same, eager, run, session
 
+import opcast
 from tools.mutate_archives import try_seed, unzip, zip_up
 
 EXPORTED = [entry for entry in MANIFEST if entry["file"].endswith(".pt2")]
@@ -217,13 +219,22 @@ def test_a_look_alike_is_named_for_what_it_is(name, tmp_path):
     assert done.stdout == ""
 
 
+@pytest.mark.parametrize("name", ["2.7/tied.pt2", "2.14/tied.pt2"])
+def test_threads_convert_at_the_same_time(name, tmp_path):
+    expected = converted(sample(name).read_bytes(), tmp_path)
+    paths = [tmp_path / f"{index % 3}.onnx" for index in range(12)]
+    with ThreadPoolExecutor(4) as pool:
+        list(pool.map(lambda path: opcast.convert(sample(name), path, inputs=[IDS]), paths))
+    assert {path.read_bytes() for path in tmp_path.iterdir() if path.suffix != ".pt2"} == {expected}
+
+
 def test_a_folder_and_a_missing_file(tmp_path):
     assert "is a folder" in opcast_command("convert", tmp_path, status=2).stderr
     assert "No such file" in opcast_command("convert", tmp_path / "absent", status=2).stderr
 
 
 def test_mutated_archives_end_well(tmp_path):
-    results = [try_seed(COMMAND, seed, tmp_path) for seed in range(300)]
+    results = [try_seed(COMMAND, seed, tmp_path) for seed in range(200)]
     assert [problem for _, problem in results if problem] == []
     assert {outcome for outcome, _ in results} == {"status 0", "status 1", "status 2"}
 

@@ -69,7 +69,7 @@ Arg lower_narrow(const Call& c) {
 
 // The number of results is fixed in the file, so it must not depend on a dynamic size.
 int64_t piece_count(const Call& c, const Dim& count, std::optional<int64_t> assumed) {
-  constexpr int64_t kMostPieces = 1 << 20;
+  constexpr int64_t kMostPieces = 1 << 16;
   if (!count.is_static() && assumed) {
     c.builder().note(NoteKind::Capture,
                      cat("the number of pieces, ", count, ", is taken to be ", *assumed));

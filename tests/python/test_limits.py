@@ -1,0 +1,57 @@
+"""Small files that ask for too much are refused, in 2 GB of address space."""
+
+import zipfile
+
+import pytest
+from command_line import opcast_command, sample
+
+from tools.mutate_archives import cap_address_space, unzip, zip_up
+
+HEAD = "class Loop(Module):\n  def forward(self: __torch__.Loop, x: Tensor) -> Tensor:\n"
+
+
+def with_record(name, ending, data):
+    records = unzip(sample(name).read_bytes())
+    [replaced] = [record for record in records if record.endswith(ending)]
+    return zip_up(records | {replaced: data}, zipfile.ZIP_DEFLATED)
+
+
+def code(*lines):
+    text = HEAD + "".join(f"    {line}\n" for line in lines)
+    return with_record("2.14/loop.scripted.pt", "__torch__.py", text.encode())
+
+
+def pickle(data):
+    return with_record("2.14/loop.scripted.pt", "data.pkl", data)
+
+
+def graph(data):
+    return with_record("2.14/tied.pt2", "model.json", data)
+
+
+GREEDY = {
+    "too many pieces": (1, lambda: code("return torch.unbind(torch.expand(x, [1000000, 3]))")),
+    "64 axes": (1, lambda: code(*["x = torch.unsqueeze(x, 0)"] * 200, "return x")),
+    "3000000 steps": (1, lambda: code("a = [1]", *["a = torch.add(a, a)"] * 60, "return x")),
+    "5000000 tokens": (2, lambda: code("a = [" + "1," * 3_000_000 + "]")),
+    "20000000 steps": (2, lambda: pickle(b"]Nq\x000" + b"h\0a" * 11_000_000)),
+    "items in a list": (2, lambda: graph(b"[" + b"0," * 5_000_000)),
+    "200 levels": (2, lambda: graph(b"[" * 1_000_000)),
+}
+
+
+@pytest.mark.parametrize("limit", GREEDY)
+def test_a_refusal_names_the_limit(limit, tmp_path):
+    status, make = GREEDY[limit]
+    (tmp_path / "m.pt").write_bytes(make())
+    words = ["convert", tmp_path / "m.pt", "--input=f32[3]"]
+    assert limit in opcast_command(*words, status=status, preexec_fn=cap_address_space).stderr
+
+
+@pytest.mark.parametrize(
+    "huge", ["ones([100000, 100000])", "arange(10000000000)", "repeat(torch.eye(9), [9999, 9999])"]
+)
+def test_a_huge_constant_is_not_folded(huge, tmp_path):
+    (tmp_path / "m.pt").write_bytes(code(f"return torch.add(torch.{huge}, 1)"))
+    opcast_command("convert", tmp_path / "m.pt", "--input=f32[3]", preexec_fn=cap_address_space)
+    assert (tmp_path / "m.onnx").stat().st_size < 10_000
