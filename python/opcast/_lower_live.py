@@ -116,14 +116,23 @@ def _call_of(refusal: Refusal) -> str:
 
 @dataclass
 class PreparedScript:
-    model: _native.Model
+    archive: bytes
+    weights: dict[str, torch.Tensor]
+    example_sizes: dict[str, int]
     options: CompileOptions
     notes: list[Note]
     result: Tree | None
     capture: None = None
 
     def compile(self, compiler: Compiler[T]) -> T:
-        return compiler(self.model, self.options, self.notes)
+        def attempt(example_sizes: dict[str, int] | None) -> T:
+            model = _native.script_model(self.archive, self.weights, example_sizes)
+            return compiler(model, self.options, self.notes)
+
+        with contextlib.suppress(UnsupportedError):
+            return attempt(None)
+        # With their types, which PyTorch is now asked for, refused calls can fall back or through.
+        return attempt(self.example_sizes)
 
 
 def _spec(value: Any, axes: dict[int, Axis]) -> str:
@@ -149,7 +158,7 @@ def _prepare_script(
         position += isinstance(value, torch.Tensor)
     nodes = job.translations.nodes_by_op()
     options = replace(job.options_for(result), inputs=specs, custom_nodes=nodes)
-    return PreparedScript(_native.script_model(*_script.serialise(module)), options, notes, result)
+    return PreparedScript(*_script.serialise(module), dict(job.sizer.example), options, notes, result)
 
 
 def _require_runnable(job: Job) -> None:

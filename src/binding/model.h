@@ -33,5 +33,6 @@ Note note_from_python(nanobind::handle note);
 void translate_errors();
 
 void bind_fx_program(nanobind::module_& module);
+void bind_script_model(nanobind::module_& module);
 
 }  // namespace opcast

@@ -15,7 +15,6 @@
 #include "driver/compile.h"
 #include "lower/rule.h"
 #include "target/target.h"
-#include "torchscript/front_end.h"
 #include "version.h"
 #include "write/write.h"
 
@@ -63,15 +62,6 @@ nb::list described_specs(const Strings& texts) {
     specs.append(fields);
   }
   return specs;
-}
-
-PythonModel script_model(const nb::bytes& archive, const nb::dict& weights) {
-  WeightBorrower borrower;
-  LiveWeights live;
-  for (const auto [path, tensor] : weights) {
-    live.emplace(nb::cast<std::string>(path), borrower.borrow(tensor));
-  }
-  return {torchscript_front_end(Archive(own_bytes(to_std_string(archive))), live)};
 }
 
 // (name, dtype, shape). A size is an int, an expression, or None if only a run can tell.
@@ -144,6 +134,7 @@ NB_MODULE(_native, module) {
   const nanobind::class_<PythonModel> model_class(module, "Model");
   bind_compiled(module);
   bind_fx_program(module);
+  bind_script_model(module);
   bind_partition(module);
   module.def("compile", &compile_model);
   module.def("open_model", [](const nanobind::bytes& path, const std::string& name) {
@@ -151,7 +142,6 @@ NB_MODULE(_native, module) {
     return PythonModel{without_gil([&] { return open_model(file, name); })};
   });
   module.def("parse_input_specs", &described_specs);
-  module.def("script_model", &script_model);
   module.def("has_rule", [](const std::string& op) {
     const Schema* schema = find_schema(op);
     return schema != nullptr && lowering_rules().has(*schema);

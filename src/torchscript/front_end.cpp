@@ -17,6 +17,7 @@ namespace {
 struct SavedModule {
   Archive archive;
   LiveWeights live_weights;
+  CallTyper typer;
   Dialect dialect;
   PickledPtr module, constants, traced_inputs;
 };
@@ -95,7 +96,7 @@ void evaluate_module(const SavedModule& saved, Machine& machine) {
 }
 
 void lower_module(const SavedModule& saved, Lowering& lowering) {
-  Machine machine(lowering, saved.dialect);
+  Machine machine(lowering, saved.dialect, saved.typer);
   Diagnostics& diagnostics = machine.builder.diagnostics();
   try {
     evaluate_module(saved, machine);
@@ -120,9 +121,9 @@ void lower_module(const SavedModule& saved, Lowering& lowering) {
 }  // namespace
 }  // namespace script
 
-FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights) {
+FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights, CallTyper typer) {
   const auto saved = std::make_shared<const script::SavedModule>(script::SavedModule{
-      archive, std::move(live_weights), script::dialect_of(archive),
+      archive, std::move(live_weights), std::move(typer), script::dialect_of(archive),
       read_pickle(archive, "data.pkl", "data/"),
       read_pickle(archive, "constants.pkl", "constants/"),
       archive.contains("traced_inputs.pkl") ? read_pickle(archive, "traced_inputs.pkl", "")

@@ -7,6 +7,7 @@
 #include "lower/lowering.h"
 #include "read/archive.h"
 #include "tensor/tensor.h"
+#include "torchscript/call_types.h"
 
 namespace opcast {
 
@@ -14,6 +15,6 @@ namespace opcast {
 using LiveWeights = std::map<std::string, Tensor>;
 
 // Throws FormatError for a damaged file.
-FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights = {});
+FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights = {}, CallTyper typer = {});
 
 }  // namespace opcast

@@ -32,11 +32,11 @@ Arg decoded(const Parameter& parameter, const Arg& argument) {
 
 }  // namespace
 
-Machine::Machine(Lowering& target, Dialect archive_dialect)
+Machine::Machine(Lowering& target, Dialect archive_dialect, const CallTyper& typer)
     : lowering(target),
       builder(target.builder()),
       memory(target.memory()),
-      dialect(archive_dialect) {}
+      dialect(archive_dialect), typer_(typer) {}
 
 void Machine::spend(size_t steps) {
   poll_interrupt();
@@ -140,14 +140,43 @@ Datum Machine::from_arg(const Arg& arg) {
 Datum Machine::call(std::string_view op, const NamedArgs& arguments) {
   if (const Schema* schema = resolve_overload(op, arguments)) return call(*schema, arguments);
   if (overloads_of(op).empty()) {
+    if (const std::optional<CallTypes> types = ask_types(std::string(op), arguments)) {
+      return call(lowering.adopt(parse_schema(types->schema)), arguments);
+    }
     decline("opcast does not know this operator, and the archive does not say what it returns",
-            "export the model with torch.export, which records that");
+            "import the library that registers it, and give torch.jit.load's result to opcast.compile, or to opcast.export with a translation");
   }
   Strings given;
   for (const auto& [name, argument] : arguments) {
     given.push_back(cat(name, name.empty() ? "" : "=", lowering.to_values(argument)));
   }
   decline(cat("no overload takes (", join(given, ", "), ")"));
+}
+
+std::optional<CallTypes> Machine::ask_types(const std::string& op, NamedArgs arguments) {
+  if (!typer_) return std::nullopt;
+  for (auto& argument : arguments) argument.second = lowering.to_values(argument.second);
+  return typer_(op, arguments);
+}
+
+// A call that is refused gets a second try with its types, which lets it stay a PyTorch call.
+Arg Machine::lower(const Schema& schema, const Args& arguments, const Origin& origin) {
+  std::vector<Refusal>& refusals = builder.diagnostics().refusals;
+  const size_t earlier = refusals.size();
+  try {
+    return lowering.call(schema, arguments, origin);
+  } catch (const Declined&) {
+    NamedArgs named;
+    for (size_t i = 0; i < arguments.size(); ++i) {
+      const Parameter& parameter = schema.parameters[i];
+      named.emplace_back(parameter.is_keyword_only ? parameter.name : "", arguments[i]);
+    }
+    const std::string overload = schema.overload.empty() ? "default" : schema.overload;
+    const std::optional<CallTypes> types = ask_types(cat(schema.name, ".", overload), named);
+    if (!types) throw;
+    refusals.resize(earlier);
+    return lowering.call(schema, arguments, origin, &types->results);
+  }
 }
 
 Datum Machine::call(const Schema& schema, const NamedArgs& arguments) {
@@ -158,7 +187,7 @@ Datum Machine::call(const Schema& schema, const NamedArgs& arguments) {
   const OriginPtr origin = builder.origin();
   Arg result;
   try {
-    result = lowering.call(schema, bound, origin ? *origin : Origin());
+    result = lower(schema, bound, origin ? *origin : Origin());
   } catch (const Declined&) {
     if (diagnostics.refusals.empty()) throw;
     throw AlreadyRefused();

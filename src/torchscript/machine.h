@@ -10,6 +10,7 @@
 #include <vector>
 
 #include "lower/lowering.h"
+#include "torchscript/call_types.h"
 #include "torchscript/heap.h"
 
 namespace opcast::script {
@@ -27,7 +28,7 @@ enum class FirstUse : uint8_t { Read, Overwritten };
 
 class Machine {
  public:
-  Machine(Lowering& target, Dialect archive_dialect);
+  Machine(Lowering& target, Dialect archive_dialect, const CallTyper& typer);
 
   Lowering& lowering;
   Builder& builder;
@@ -95,6 +96,10 @@ class Machine {
   TensorId allocate_among(Value value, const TensorIds& bases);
 
  private:
+  std::optional<CallTypes> ask_types(const std::string& op, NamedArgs arguments);
+  Arg lower(const Schema& schema, const Args& arguments, const Origin& origin);
+
+  const CallTyper& typer_;
   std::map<TensorId, TensorIds> related_;
   size_t steps_ = 0;
   size_t depth_ = 0;

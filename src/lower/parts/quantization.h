@@ -3,7 +3,7 @@
 //
 // A packed weight reaches a rule as a list: (weight, bias) for a linear
 // layer, and (weight, bias, stride, padding, dilation, output padding, groups, transposed) for a
-// convolution.
+// convolution. A recurrent layer has (input's, hidden state's, reduce_range), of two linear ones.
 #pragma once
 
 #include <cstdint>

@@ -121,6 +121,26 @@ Arg chain_product(const Call& c) {
   return product;
 }
 
+// The experts of a mixture: the rows up to each offset go through a matrix of their own.
+Arg grouped_product(const Call& c) {
+  const Value x = c.at(0).tensor();
+  const Value weights = c.at(1).tensor();
+  const Value offsets = c.at(2).tensor();
+  require(weights.rank() == 3 && x.rank() == (offsets ? 2 : 3) && !c.has("bias"),
+          "only groups of rows, each with a matrix of its own and no bias, are supported");
+  const DType dtype = c["out_dtype"].value_or(x.dtype()).dtype();
+  if (!offsets) return cast(matmul(x, weights), dtype);
+  Values groups;
+  Dim start = 0;
+  for (int64_t i = 0; i < weights.dim(0).value(); ++i) {
+    const Dim end = c.builder().as_dim(select(offsets, 0, i), {0, Interval::kMax});
+    groups.push_back(matmul(narrow(x, 0, start, end - start), select(weights, 0, i)));
+    start = end;
+  }
+  groups.push_back(full(c.builder(), {x.dim(0) - start, weights.dim(2)}, 0, x.dtype()));
+  return cast(concat(groups, 0), dtype);
+}
+
 }  // namespace
 
 void add_products_rules(LoweringRules& rules) {
@@ -157,6 +177,7 @@ void add_products_rules(LoweringRules& rules) {
     const Value terms = a * widened(c.tensor("y"));
     return cast(sum_over(terms, reduction_axes(c["dim"], terms)), c.tensor("x").dtype());
   });
+  rules.add({"_grouped_mm", "transformers::grouped_mm_fallback"}, grouped_product);
   rules.add("kron", kronecker);
   rules.add({"cross", "linalg_cross"}, cross_product);
   rules.add({"linalg_multi_dot", "chain_matmul"}, chain_product);

@@ -13,6 +13,8 @@ enum class Cell : uint8_t { Lstm, Gru, Tanh, Relu };
 // Of one direction of one layer. The last three may be null.
 struct Weights {
   Value input, hidden, input_bias, hidden_bias, projection;
+  // In place of those if the layer is quantized: two packed weights, and `reduce_range`.
+  Args packed = {};
 };
 
 struct LayerResult {
@@ -27,10 +29,20 @@ Values equal_parts(Value x, int64_t axis, int64_t count) {
   return split(x, axis, Dims(count, floor_div(x.dim(axis), count)));
 }
 
+Value packed_linear(const Call& c, Value x, const Arg& packed, const Arg& reduce_range) {
+  return is_quantized(packed.items().at(0).tensor().dtype())
+             ? c.call("quantized::linear_dynamic", {x, packed, reduce_range})
+             : c.call("quantized::linear_dynamic_fp16", {x, packed});
+}
+
+Value input_gates(const Call& c, Value x, const Weights& w) {
+  return w.packed.empty() ? c.call("linear", {x, w.input, w.input_bias}) : packed_linear(c, x, w.packed[0], w.packed[2]);
+}
+
 // One step. `from_input` is the input's share of the gates.
 Values advance(const Call& c, Cell cell, Value from_input, const Values& states, const Weights& w) {
   require(states.size() == (cell == Cell::Lstm ? 2U : 1U), "the number of states is wrong");
-  const Value from_hidden = c.call("linear", {states[0], w.hidden, w.hidden_bias});
+  const Value from_hidden = w.packed.empty() ? c.call("linear", {states[0], w.hidden, w.hidden_bias}) : packed_linear(c, states[0], w.packed[1], w.packed[2]);
   if (cell == Cell::Gru) {
     const Values x = equal_parts(from_input, -1, 3);
     const Values h = equal_parts(from_hidden, -1, 3);
@@ -46,9 +58,9 @@ Values advance(const Call& c, Cell cell, Value from_input, const Values& states,
 }
 
 Arg lower_cell(const Call& c, Cell cell) {
-  const Weights w{c.tensor("w_ih"), c.tensor("w_hh"), c["b_ih"].tensor(), c["b_hh"].tensor(), {}};
+  const Weights w = c["w_ih"].is_list() ? Weights{.packed = {c["w_ih"], c["w_hh"], false}} : Weights{c.tensor("w_ih"), c.tensor("w_hh"), c["b_ih"].tensor(), c["b_hh"].tensor(), {}};
   const Values states =
-      advance(c, cell, c.call("linear", {c.self(), w.input, w.input_bias}), c["hx"].tensors(), w);
+      advance(c, cell, input_gates(c, c.self(), w), c["hx"].tensors(), w);
   return states.size() == 1 ? Arg(states.front()) : Arg(states);
 }
 
@@ -56,7 +68,7 @@ Arg lower_cell(const Call& c, Cell cell) {
 LayerResult loop_direction(const Call& c, Cell cell, Value x, const Values& initial,
                            const Weights& w, Value present, bool backwards) {
   const auto in_order = [&](Value steps) { return backwards ? flip(steps, {0}) : steps; };
-  const Value inputs = in_order(c.call("linear", {x, w.input, w.input_bias}));
+  const Value inputs = in_order(input_gates(c, x, w));
   if (present) present = unsqueeze(in_order(present), {2});
   Values results = loop(c.builder(), c.builder().size(x.dim(0)), Value(), initial,
                         [&](Value time, const Values& states) {
@@ -145,16 +157,22 @@ LayerResult fused_layer(Cell cell, Value x, const Values& initial,
 
 // By layer, then by direction.
 std::vector<std::vector<Weights>> weights_of(const Call& c) {
-  const Values all = c["params"].tensors();
+  const Args& all = c["params"].items();
   const int64_t layers = c["num_layers"].integer();
   const int64_t directions = c.flag("bidirectional") ? 2 : 1;
-  const int64_t plain = c.flag("has_biases") ? 4 : 2;
+  const bool is_packed = !all.empty() && all[0].is_list();
+  const int64_t plain = is_packed ? 1 : c.flag("has_biases") ? 4 : 2;
   require(layers > 0 && layers <= std::ssize(all), "the weights do not fit the number of layers");
   const int64_t each = std::ssize(all) / (layers * directions);
   require(each == plain || each == plain + 1, "the weights do not fit the number of layers");
   std::vector<std::vector<Weights>> result(layers);
   for (int64_t i = 0; i < layers * directions; ++i) {
-    const auto at = [&](int64_t k, bool exists) { return exists ? all[i * each + k] : Value(); };
+    if (is_packed) {
+      require(all[i].items().size() == 3, "its packed weight is for another kind of layer");
+      result[i / directions].push_back({.packed = all[i].items()});
+      continue;
+    }
+    const auto at = [&](int64_t k, bool exists) { return exists ? all[i * each + k].tensor() : Value(); };
     result[i / directions].push_back(
         {at(0, true), at(1, true), at(2, plain == 4), at(3, plain == 4), at(plain, each > plain)});
   }
@@ -177,10 +195,9 @@ Arg lower_layers(const Call& c, Cell cell) {
     Values states;
     for (const Value state : initial)
       states.push_back(narrow(state, 0, row, std::ssize(directions)));
-    // ONNX's LSTM has no projection.
+    // ONNX's layers have no projection, and no integer weights.
     const LayerResult layer =
-        directions.front().projection
-            ? loop_layer(c, cell, x, states, directions, packing ? packing->present() : Value())
+        directions.front().projection || !directions.front().packed.empty() ? loop_layer(c, cell, x, states, directions, packing ? packing->present() : Value())
             : fused_layer(cell, x, states, directions, packing ? packing->lengths() : Value());
     x = layer.output;
     for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(layer.states[i]);
@@ -198,12 +215,14 @@ Arg lower_layers(const Call& c, Cell cell) {
 void add_recurrent_rules(LoweringRules& rules) {
   const auto add = [&](const char* name, Cell cell) {
     rules.add(name, [cell](const Call& c) { return lower_layers(c, cell); });
-    rules.add(cat(name, "_cell"), [cell](const Call& c) { return lower_cell(c, cell); });
+    rules.add({cat(name, "_cell"), cat("quantized::quantized_", name, "_cell_dynamic")}, [cell](const Call& c) { return lower_cell(c, cell); });
   };
   add("lstm", Cell::Lstm);
   add("gru", Cell::Gru);
   add("rnn_tanh", Cell::Tanh);
   add("rnn_relu", Cell::Relu);
+  rules.add({"quantized_lstm.input", "quantized_lstm.data"}, [](const Call& c) { return lower_layers(c, Cell::Lstm); });
+  rules.add({"quantized_gru.input", "quantized_gru.data"}, [](const Call& c) { return lower_layers(c, Cell::Gru); });
 }
 
 }  // namespace opcast

@@ -24,10 +24,13 @@ Arg lower_nms(const Call& c) {
   return select(picks, 1, 2);
 }
 
+// As in scripted detectors, which work it out from the image's size.
+bool has_run_time_scale(const Call& c) { return !c["spatial_scale"].is_constant_number(); }
+
 RegionSampling region_sampling(const Call& c, bool half_pixel) {
   const RegionSampling how{c["pooled_height"].integer(), c["pooled_width"].integer(),
                            std::max<int64_t>(c["sampling_ratio"].value_or(0).integer(), 0),
-                           c["spatial_scale"].number(), half_pixel};
+                           has_run_time_scale(c) ? 1 : c["spatial_scale"].number(), half_pixel};
   require(c.self().rank() == 4 && c.tensor("rois").rank() == 2 && how.height > 0 && how.width > 0,
           "expected a batch of images, a table of regions and a positive output size");
   return how;
@@ -35,7 +38,10 @@ RegionSampling region_sampling(const Call& c, bool half_pixel) {
 
 // A region is (image, left, top, right, bottom).
 Value images_of(const Call& c) { return cast(select(c.tensor("rois"), 1, 0), DType::I64); }
-Value boxes_of(const Call& c) { return narrow(c.tensor("rois"), 1, 1, 4); }
+Value boxes_of(const Call& c) {
+  const Value boxes = narrow(c.tensor("rois"), 1, 1, 4);
+  return has_run_time_scale(c) ? boxes * to_tensor(c.builder(), c["spatial_scale"], boxes.dtype()) : boxes;
+}
 
 Type pooled_type(const Call& c, const RegionSampling& how) {
   return {c.self().dtype(), {c.tensor("rois").dim(0), c.self().dim(1), how.height, how.width}};
@@ -69,8 +75,10 @@ Arg lower_ps_roi_align(const Call& c) {
 
 Arg lower_roi_pool(const Call& c) {
   const RegionSampling how = region_sampling(c, false);
+  Value regions = c.tensor("rois");
+  if (has_run_time_scale(c)) regions = concat({narrow(regions, 1, 0, 1), boxes_of(c)}, 1);
   const Value pooled =
-      emit(Op::MaxRoiPool, {c.self(), c.tensor("rois")},
+      emit(Op::MaxRoiPool, {c.self(), regions},
            {{"pooled_shape", Ints{how.height, how.width}}, {"spatial_scale", how.scale}},
            pooled_type(c, how));
   return Args{pooled, Arg()};
