@@ -158,7 +158,9 @@ def _prepare_script(
         position += isinstance(value, torch.Tensor)
     nodes = job.translations.nodes_by_op()
     options = replace(job.options_for(result), inputs=specs, custom_nodes=nodes)
-    return PreparedScript(*_script.serialise(module), dict(job.sizer.example), options, notes, result)
+    return PreparedScript(
+        *_script.serialise(module), dict(job.sizer.example), options, notes, result
+    )
 
 
 def _require_runnable(job: Job) -> None:

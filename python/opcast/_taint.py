@@ -6,6 +6,9 @@ The tracer's own warnings cannot tell those from harmless uses of sizes and weig
 from __future__ import annotations
 
 import enum
+import itertools
+import sys
+import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -50,6 +53,16 @@ def _tensors(value: Any) -> list[torch.Tensor]:
         candidates = parts if isinstance(parts, tuple) else (parts,)
         tensors += [part for part in candidates if isinstance(part, torch.Tensor)]
     return tensors
+
+
+def _checks_recurrent_state() -> bool:
+    """PyTorch's recurrent layers read a packed batch's size just to check their state's shape."""
+    callers = itertools.islice(traceback.walk_stack(sys._getframe(1)), 6)
+    return any(
+        frame.f_code.co_name == "check_forward_args"
+        and frame.f_globals.get("__name__") == "torch.nn.modules.rnn"
+        for frame, _ in callers
+    )
 
 
 class DataWatcher(TorchFunctionMode):
@@ -109,6 +122,8 @@ class DataWatcher(TorchFunctionMode):
         return first | rest | (_Taint.SHAPE if shaped else _Taint.NONE)
 
     def _leaves_the_trace(self, name: str, args: Sequence[Any]) -> bool:
+        if name == "split" and any(isinstance(each, list | tuple) for each in args[1:2]):
+            return False  # the list says how many pieces there are
         if name in _SHAPE_TO_PYTHON:
             return _Taint.SHAPE in self._taint(args[:1])
         if name in ("as_tensor", "asarray"):
@@ -128,7 +143,7 @@ class DataWatcher(TorchFunctionMode):
             name = getattr(getattr(func, "__self__", None), "__name__", "")
         if name == "data":
             func = torch.Tensor.detach  # the tracer would take `.data` for a constant
-        if self._leaves_the_trace(name, args):
+        if self._leaves_the_trace(name, args) and not _checks_recurrent_state():
             origin = current_origin()
             if origin not in self.baked and not only_validates(origin):
                 self.baked.append(origin)

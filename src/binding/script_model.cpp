@@ -1,4 +1,5 @@
-// Takes a live TorchScript model from opcast/_script.py, and asks opcast/_call_types.py about calls.
+// Takes a live TorchScript model from opcast/_script.py, and asks opcast/_call_types.py about
+// calls.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -94,9 +95,10 @@ class Question {
     }
     value.kind = Kind::Tensor;
     for (const nb::handle each : record[1]) {
-      value.type.shape.push_back(each.is_none()                   ? Dim::symbol("unknown size")
-                                 : nb::isinstance<nb::int_>(each) ? Dim(nb::cast<int64_t>(each))
-                                                                  : sizes_.at(nb::cast<size_t>(each[0])));
+      value.type.shape.push_back(each.is_none() ? Dim::symbol("unknown size")
+                                 : nb::isinstance<nb::int_>(each)
+                                     ? Dim(nb::cast<int64_t>(each))
+                                     : sizes_.at(nb::cast<size_t>(each[0])));
     }
     return value;
   }
@@ -107,7 +109,8 @@ class Question {
 };
 
 // With `example_sizes`, PyTorch is asked for the types of the calls that opcast cannot lower.
-PythonModel script_model(const nb::bytes& archive, const nb::dict& weights, nb::handle example_sizes) {
+PythonModel script_model(const nb::bytes& archive, const nb::dict& weights,
+                         nb::handle example_sizes) {
   WeightBorrower borrower;
   LiveWeights live;
   for (const auto [path, tensor] : weights) {
@@ -115,7 +118,8 @@ PythonModel script_model(const nb::bytes& archive, const nb::dict& weights, nb::
   }
   CallTyper typer;
   if (!example_sizes.is_none()) {
-    typer = [examples = nb::cast<ExampleSizes>(example_sizes)](const std::string& op, const NamedArgs& arguments) {
+    typer = [examples = nb::cast<ExampleSizes>(example_sizes)](const std::string& op,
+                                                               const NamedArgs& arguments) {
       const nb::gil_scoped_acquire gil;
       return Question(examples).ask(op, arguments);
     };

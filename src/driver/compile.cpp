@@ -6,6 +6,7 @@
 #include "driver/interface.h"
 #include "legalise/legalise.h"
 #include "legalise/narrow.h"
+#include "legalise/unsigned_weights.h"
 #include "optimise/optimise.h"
 #include "optimise/pack_heads.h"
 #include "target/target.h"
@@ -164,6 +165,7 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
     if (target->implies_float32()) narrow_to_float32(*graph, diagnostics);
     passed("narrow", *graph, options);
 
+    if (target->name == "onnxruntime") make_weights_unsigned(*graph, diagnostics);
     // This runs even after a refusal, so that one run lists them all.
     legalise(*graph, *target, opset, diagnostics);
     passed("legalise", *graph, options);

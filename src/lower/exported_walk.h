@@ -29,6 +29,7 @@ class ExportedWalk {
   Values run_region(const ExportedCall& call, size_t position, const Args& inputs);
   Values lower_cond(const ExportedCall& call);
   Values lower_while_loop(const ExportedCall& call);
+  Values lower_associative_scan(const ExportedCall& call);
   Values lower_scan(const ExportedCall& call, const Args& initial, size_t sequences);
 
   Lowering& lowering_;

@@ -112,6 +112,29 @@ Values ExportedWalk::lower_scan(const ExportedCall& call, const Args& initial, s
               });
 }
 
+// associative_scan(combine, sequences, others). The graph takes the totals, then the next items.
+Values ExportedWalk::lower_associative_scan(const ExportedCall& call) {
+  Builder& b = lowering_.builder();
+  const Values sources = lowering_.to_values(flat_arguments(call, 1, 2)).tensors();
+  const Args others = lowering_.to_values(flat_arguments(call, 2, 3)).items();
+  require(!sources.empty(), "it has no sequence to run over");
+  const auto items_at = [&](Value step) {
+    Values items;
+    for (const Value source : sources) items.push_back(gather(source, step, 0));
+    return items;
+  };
+  const Values first = items_at(b.integer(0));
+  const Values results =
+      loop(b, b.size(sources.front().dim(0)), {}, first, [&](Value step, const Values& totals) {
+        const Values items = items_at(step);
+        const Args inputs = joined(joined(Arg(totals).items(), Arg(items).items()), others);
+        const Values next = if_else(
+            equal(step, 0), [&] { return items; }, [&] { return run_region(call, 0, inputs); });
+        return LoopStep{next, next, {}};
+      });
+  return {results.begin() + std::ssize(first), results.end()};
+}
+
 Args ExportedWalk::call_higher_order(const ExportedCall& call) {
   const std::string_view name = std::string_view(call.op).substr(call.op.find("::") + 2);
   const auto run_inline = [&](size_t position, bool autocast) {
@@ -130,6 +153,8 @@ Args ExportedWalk::call_higher_order(const ExportedCall& call) {
     values = lower_while_loop(call);
   } else if (name == "scan") {
     values = lower_scan(call, lowering_.to_values(flat_arguments(call, 1, 2)).items(), 2);
+  } else if (name == "associative_scan") {
+    values = lower_associative_scan(call);
   } else if (name == "map_impl") {
     values = lower_scan(call, {}, 1);
   } else {

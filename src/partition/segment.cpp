@@ -75,7 +75,13 @@ class SegmentCopier {
         add_input(source);
       }
     }
-    return compute();
+    try {
+      return compute();
+    } catch (const Declined&) {
+      // Only the node itself says which integers of a loop or a branch its symbols stand for.
+      copy_node(*sizes);
+      return copies_.at(value.get());
+    }
   }
 
   Segment& segment_;

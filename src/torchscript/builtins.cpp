@@ -48,6 +48,9 @@ std::optional<Datum> call_generic(const Invocation& call) {
   if (call.is({"name", "value"}) && call[0].tuple_type() != nullptr) {
     return item_at(machine, call[0], call.name == "name" ? 0 : 1);
   }
+  require(call.name != "ConstantMKLDNNTensor",
+          "the archive lacks this weight's values, so PyTorch cannot load it either",
+          "save the model before calling torch.jit.optimize_for_inference");
   if (call.is({"wait", "Size"})) return call[0];
   if (call.is({"print", "warn", "set_grad_enabled"})) return Datum();
   if (call.is({"has_torch_function", "is_autocast_enabled", "is_autocast_cpu_enabled",

@@ -61,12 +61,12 @@ constexpr auto kMath = std::to_array<MathFunction>({
     {"erfc", std::erfc},   {"round", std::nearbyint}, {"lgamma", std::lgamma},
 });
 
-// By the tensor op of the same name, in float64.
-Arg through_tensors(const Invocation& call, std::string_view name) {
+// By the tensor op of the same name.
+Arg through_tensors(const Invocation& call, std::string_view name, DType dtype = DType::F64) {
   Machine& machine = call.machine;
   NamedArgs operands;
   for (const Datum& argument : call.arguments) {
-    const Value operand = to_tensor(machine.builder, argument.arg(), DType::F64);
+    const Value operand = to_tensor(machine.builder, argument.arg(), dtype);
     operands.emplace_back("", machine.tensor(operand).arg());
   }
   return Arg::scalar_from(machine.read(machine.call(cat("aten::", name), operands)));
@@ -79,7 +79,9 @@ Arg math_function(const Invocation& call, const MathFunction& function) {
                                   : through_tensors(call, function.name);
   }
   require(function.name == "log", "too many arguments");
-  return std::log(x.number()) / std::log(call[1].arg().number());
+  Machine& machine = call.machine;
+  return machine.compute("truediv",
+                         {machine.compute("log", {x}), machine.compute("log", {call[1].arg()})});
 }
 
 Dim range_length(const Invocation& call) {
@@ -124,6 +126,12 @@ std::optional<Datum> call_on_numbers(const Invocation& call) {
   if (call.is({"degrees", "radians"})) {
     const double radian = 180 / std::numbers::pi;
     return machine.compute(call.name == "degrees" ? "mul" : "truediv", {operands[0], radian});
+  }
+  if (call.name == "gcd") return through_tensors(call, "gcd", DType::I64);
+  if (call.name == "factorial") {
+    const int64_t last = operands[0].integer();
+    require(last >= 0 && last <= 20, "the factorial does not fit in an int64");
+    return Arg(product(to_dims(axis_range(1, last + 1))));
   }
   if (call.name == "divmod") {
     return Datum::tuple({machine.compute("floordiv", operands), machine.compute("mod", operands)});

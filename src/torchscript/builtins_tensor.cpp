@@ -124,7 +124,12 @@ std::optional<Datum> property(const Invocation& call) {
   if (call.name == "is_floating_point") return Arg(is_float(x().dtype()));
   if (call.name == "is_complex") return Arg(is_complex(x().dtype()));
   if (call.name == "is_quantized") return Arg(is_quantized(x().dtype()));
-  if (call.is({"is_cpu", "is_contiguous", "is_leaf"})) return Arg(true);
+  if (call.name == "is_contiguous") {
+    // Code asks this to decide on a copy, which changes no value; so where in doubt, it is.
+    const Ints& strides = machine.memory.example_strides(call[0].arg().handle());
+    return Arg(strides.empty() || is_contiguous(x().shape(), strides));
+  }
+  if (call.is({"is_cpu", "is_leaf"})) return Arg(true);
   if (call.is({"is_cuda", "is_mps", "is_xpu", "is_xla", "is_meta", "is_mkldnn", "is_nested",
                "is_sparse", "is_sparse_csr", "is_vulkan"})) {
     return Arg(false);

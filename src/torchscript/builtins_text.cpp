@@ -4,6 +4,7 @@
 #include <charconv>
 
 #include "torchscript/builtins.h"
+#include "torchscript/lists.h"
 
 namespace opcast::script {
 namespace {
@@ -36,18 +37,49 @@ std::string formatted(const Invocation& call, std::string_view hole) {
   return text + pattern.substr(from);
 }
 
-Datum split(const Invocation& call) {
+Strings split(const Invocation& call, size_t arguments) {
   const std::string& text = call[0].known_text();
-  require(call.size() == 2 && !call[1].known_text().empty(),
-          "split needs a separator, and no limit");
-  Data parts;
+  require(call.size() == arguments && !call[1].known_text().empty(),
+          "this needs a text to look for, and no limit");
+  Strings parts;
   size_t from = 0;
   for (size_t at = 0; (at = text.find(call[1].text(), from)) != std::string::npos;) {
     parts.emplace_back(text.substr(from, at - from));
     from = at + call[1].text().size();
   }
   parts.emplace_back(text.substr(from));
-  return call.machine.list(std::move(parts));
+  return parts;
+}
+
+Datum list_of(Machine& machine, const Strings& texts) {
+  Data items;
+  for (const std::string& text : texts) items.emplace_back(text);
+  return machine.list(std::move(items));
+}
+
+// TorchScript's strings are indexed by byte.
+Datum letters(const Invocation& call) {
+  Strings all;
+  call.machine.spend(call[0].text().size());
+  for (const char letter : call[0].known_text()) all.emplace_back(1, letter);
+  return list_of(call.machine, all);
+}
+
+std::string joined(Machine& machine, const Datum& list, const std::string& separator) {
+  Strings parts;
+  for (const Datum& part : machine.items(list)) {
+    machine.spend((part.text().size() + separator.size()) / 16);
+    parts.push_back(part.text());
+  }
+  return join(parts, separator);
+}
+
+std::string stripped(const Invocation& call) {
+  const std::string unwanted = call.optional(1, "chars").arg().value_or(" \n\t\f\v").string();
+  std::string text = call[0].known_text();
+  if (call.name != "lstrip") text.erase(text.find_last_not_of(unwanted) + 1);
+  if (call.name != "rstrip") text.erase(0, text.find_first_not_of(unwanted));
+  return text;
 }
 
 template <typename Number>
@@ -65,14 +97,13 @@ std::optional<Datum> text_result(const Invocation& call) {
   if (call.name == "percentFormat") return Arg(formatted(call, "%"));
   if (call.name == "add") return Arg(call[0].text() + call[1].text());
   if (call.name == "type") return call[0];
-  if (call.name == "join") {
-    Strings parts;
-    for (const Datum& part : call.machine.items(call[1])) {
-      call.machine.spend((part.text().size() + call[0].text().size()) / 16);
-      parts.push_back(part.text());
-    }
-    return Arg(join(parts, call[0].text()));
-  }
+  Machine& machine = call.machine;
+  if (call.name == "join") return Arg(joined(machine, call[1], call[0].text()));
+  if (call.name == "replace")
+    return Arg(joined(machine, list_of(machine, split(call, 3)), call[2].text()));
+  if (call.is({"strip", "lstrip", "rstrip"})) return Arg(stripped(call));
+  if (call.name == "__getitem__") return item_at(machine, letters(call), call[1].arg().dim());
+  if (call.name == "slice") return Arg(joined(machine, call.with(0, letters(call)), ""));
   if (!call.is({"lower", "upper"})) return std::nullopt;
   std::string text = call[0].text();
   for (char& letter : text) {
@@ -92,7 +123,10 @@ std::optional<Datum> call_on_text(const Invocation& call) {
   }
   if (std::optional<Datum> text = text_result(call)) return text;
   if (call.name == "len") return Arg(static_cast<int64_t>(call[0].known_text().size()));
-  if (call.name == "split") return split(call);
+  if (call.name == "split") return list_of(call.machine, split(call, 2));
+  if (call.name == "list") return letters(call);
+  if (call.name == "ord" && call[0].text().size() == 1)
+    return Arg(static_cast<unsigned char>(call[0].text()[0]));
   if (call.name == "int") return parsed<int64_t>(call);
   if (call.name == "float") return parsed<double>(call);
   if (call.size() != 2 || !call[1].is_string()) return std::nullopt;

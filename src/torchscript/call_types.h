@@ -17,6 +17,7 @@ struct CallTypes {
 };
 
 // `op` names its overload if that is known. Tensors are Values. Gives nothing if the call fails.
-using CallTyper = std::function<std::optional<CallTypes>(const std::string& op, const NamedArgs& arguments)>;
+using CallTyper =
+    std::function<std::optional<CallTypes>(const std::string& op, const NamedArgs& arguments)>;
 
 }  // namespace opcast

@@ -36,7 +36,8 @@ Machine::Machine(Lowering& target, Dialect archive_dialect, const CallTyper& typ
     : lowering(target),
       builder(target.builder()),
       memory(target.memory()),
-      dialect(archive_dialect), typer_(typer) {}
+      dialect(archive_dialect),
+      typer_(typer) {}
 
 void Machine::spend(size_t steps) {
   poll_interrupt();
@@ -144,7 +145,8 @@ Datum Machine::call(std::string_view op, const NamedArgs& arguments) {
       return call(lowering.adopt(parse_schema(types->schema)), arguments);
     }
     decline("opcast does not know this operator, and the archive does not say what it returns",
-            "import the library that registers it, and give torch.jit.load's result to opcast.compile, or to opcast.export with a translation");
+            "import the library that registers it, and give torch.jit.load's result to "
+            "opcast.compile, or to opcast.export with a translation");
   }
   Strings given;
   for (const auto& [name, argument] : arguments) {

@@ -3,8 +3,8 @@
 import pytest
 import torch
 from harness import check
+from torch._higher_order_ops import associative_scan, scan, while_loop
 from torch._higher_order_ops import map as map_rows
-from torch._higher_order_ops import scan, while_loop
 
 ROWS = {0: {0: "rows"}}
 INPUTS = [(torch.rand(4, 3) + 0.5,), (-torch.rand(2, 3) - 0.5,), (torch.rand(1, 3) + 0.5,)]
@@ -41,6 +41,13 @@ def test_while_loop(opset):
 def test_scan():
     def program(x):
         return scan(lambda total, row: (total + row, total * row), torch.ones(3), x)
+
+    assert "Loop" in op_types(check(program, INPUTS, dynamic=ROWS))
+
+
+def test_associative_scan():
+    def program(x):
+        return associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, x + 1), 0)
 
     assert "Loop" in op_types(check(program, INPUTS, dynamic=ROWS))
 

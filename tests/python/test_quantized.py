@@ -16,10 +16,10 @@ BATCH = {0: {0: "batch"}}
 DECOMPOSED = torch.ops.quantized_decomposed
 
 
-def quantized(layer, shape, per_channel=False):
+def quantized(layer, shape, per_channel=False, reduce_range=True):
     model = nn.Sequential(quantization.QuantStub(), layer, quantization.DeQuantStub()).eval()
     model.qconfig = quantization.QConfig(
-        quantization.MinMaxObserver.with_args(reduce_range=True),
+        quantization.MinMaxObserver.with_args(reduce_range=reduce_range),
         quantization.default_per_channel_weight_observer
         if per_channel
         else quantization.default_weight_observer,
@@ -100,7 +100,7 @@ def test_layer_keeps_its_weights_in_8_bits(name, form):
     )
     assert_within_a_step(program, model, shape)
     weights = [tensor for tensor in program.model_proto.graph.initializer if len(tensor.dims) > 1]
-    assert [tensor.data_type for tensor in weights] == [onnx.TensorProto.INT8]
+    assert [tensor.data_type for tensor in weights] == [onnx.TensorProto.UINT8]
 
 
 @pytest.mark.parametrize("name", OTHERS)
@@ -109,6 +109,23 @@ def test_other_op(name):
     assert_within_a_step(
         export(torch.jit.trace(model, example), example, dynamic=BATCH), model, IMAGE
     )
+
+
+@pytest.mark.parametrize("name", ["conv_relu", "linear"])
+def test_activations_that_use_all_8_bits_do_not_saturate(name, monkeypatch):
+    monkeypatch.setattr(torch.backends.quantized, "engine", "qnnpack")
+    make, shape = LAYERS[name]
+    model, example = quantized(make(), shape, reduce_range=False), (torch.randn(2, *shape),)
+    assert_within_a_step(
+        export(torch.jit.trace(model, example), example, dynamic=BATCH), model, shape
+    )
+
+
+def test_other_targets_keep_signed_weights():
+    example = (torch.randn(2, 6),)
+    program = export(torch.jit.script(quantized(nn.Linear(6, 5), (6,))), example, target="onnx")
+    weights = [tensor for tensor in program.model_proto.graph.initializer if len(tensor.dims) > 1]
+    assert [tensor.data_type for tensor in weights] == [onnx.TensorProto.INT8]
 
 
 def test_onnxruntime_fuses_the_layers(tmp_path):
@@ -140,6 +157,29 @@ def test_dynamic_linear(config):
     )
     inputs = [(torch.randn(2, 3, 8),), (torch.rand(4, 3, 8) + 1,), (torch.zeros(1, 3, 8),)]
     check(torch.jit.script(model), inputs, dynamic=BATCH)
+
+
+class Calls(nn.Module):
+    def __init__(self, layer):
+        super().__init__()
+        self.layer = layer
+
+    def forward(self, x):
+        return self.layer(x)
+
+
+@pytest.mark.parametrize("dtype", [torch.qint8, torch.float16])
+@pytest.mark.parametrize(
+    ("make", "shape"),
+    [
+        (lambda: nn.LSTM(4, 3, 2, batch_first=True, bidirectional=True), (5, 4)),
+        (lambda: nn.GRU(4, 3, batch_first=True), (5, 4)),
+        (lambda: nn.LSTMCell(4, 3), (4,)),
+    ],
+)
+def test_dynamic_recurrent_layer(make, shape, dtype):
+    model = quantization.quantize_dynamic(Calls(make()).eval(), dtype=dtype)
+    check(torch.jit.script(model), [(torch.randn(n, *shape),) for n in (2, 3)], dynamic=BATCH)
 
 
 def test_a_quantized_output_is_refused():

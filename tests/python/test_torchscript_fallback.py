@@ -1,7 +1,5 @@
 """TorchScript models with calls that stay with PyTorch."""
 
-
-
 import pytest
 import torch
 from command_line import opcast_command

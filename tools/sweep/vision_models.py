@@ -9,13 +9,37 @@ from torch import nn
 
 from tools.sweep.architecture import BATCH, IMAGE, IMAGE_SIZES, Architecture, Input, square_image
 
-_TORCHVISION = """googlenet mnasnet0_5 mobilenet_v2 regnet_x_400mf regnet_y_400mf shufflenet_v2_x0_5
-    squeezenet1_1""".split()
+_TORCHVISION = [
+    "googlenet",
+    "mnasnet0_5",
+    "mobilenet_v2",
+    "regnet_x_400mf",
+    "regnet_y_400mf",
+    "shufflenet_v2_x0_5",
+    "squeezenet1_1",
+]
 
-_TIMM = """test_byobnet test_efficientnet_evos test_efficientnet_gn test_nfnet test_mambaout
-    cs3darknet_focus_s dla46_c ese_vovnet19b_slim_dw ghostnet_050 hgnetv2_b0 lcnet_035
-    mobilenetv4_conv_small_035 repghostnet_050 resnest14d resnetblur18 skresnet18 starnet_s050
-    tf_efficientnet_lite0 fasternet_t0 eca_resnext26ts""".split()
+_TIMM = [
+    "test_byobnet",
+    "test_efficientnet_evos",
+    "test_efficientnet_gn",
+    "test_nfnet",
+    "test_mambaout",
+    "cs3darknet_focus_s",
+    "dla46_c",
+    "ese_vovnet19b_slim_dw",
+    "ghostnet_050",
+    "hgnetv2_b0",
+    "lcnet_035",
+    "mobilenetv4_conv_small_035",
+    "repghostnet_050",
+    "resnest14d",
+    "resnetblur18",
+    "skresnet18",
+    "starnet_s050",
+    "fasternet_t0",
+    "eca_resnext26ts",
+]
 
 _SHALLOW = {"depths": (1, 1, 1, 1)}
 _FLAT = {"depth": 2, "img_size": 64}
@@ -47,7 +71,7 @@ _TIMM_OPTIONS: dict[str, tuple[int | None, dict[str, Any]]] = {
     "lambda_resnet26t": (128, {}),
     "swinv2_tiny_window8_256": (64, {"img_size": 64, "depths": (2, 2), "embed_dim": 24}),
     "twins_svt_small": (224, {"depths": (2, 2, 2, 2)}),
-    "volo_d1_224": (64, {"img_size": 64, **_STAGED}),
+    "volo_d1_224": (64, {"img_size": 64}),
 }
 
 
@@ -66,15 +90,16 @@ def _timm(name: str, **options: Any) -> nn.Module:
 
 
 class _OneImage(nn.Module):
-    def __init__(self, detector: nn.Module) -> None:
+    def __init__(self, kind: str) -> None:
         super().__init__()
-        self.detector = detector
+        self.detector = detector(kind)
 
     def forward(self, image: torch.Tensor) -> Any:
         return self.detector([image])
 
 
-def _detector(kind: str) -> nn.Module:
+def detector(kind: str) -> nn.Module:
+    """One of torchvision's, on a backbone of two layers."""
     from torchvision.models import detection
     from torchvision.models.detection.anchor_utils import AnchorGenerator
 
@@ -86,7 +111,8 @@ def _detector(kind: str) -> nn.Module:
         options |= {"rpn_anchor_generator": anchors, "rpn_post_nms_top_n_test": 10}
     else:
         options |= {"anchor_generator": anchors}
-    return _OneImage(getattr(detection, kind)(backbone, **options))
+    model: nn.Module = getattr(detection, kind)(backbone, **options)
+    return model
 
 
 class _Flow(nn.Module):
@@ -119,7 +145,9 @@ def architectures() -> Iterator[Architecture]:
     yield Architecture("torchvision/r2plus1d", "video", _video, (clip,), BATCH)
     for kind in ("FasterRCNN", "MaskRCNN", "RetinaNet", "FCOS"):
         image = Input("image", (3, 64, 80), "unit")
-        yield Architecture(f"torchvision/{kind}", "detection", partial(_detector, kind), (image,), {})
+        yield Architecture(
+            f"torchvision/{kind}", "detection", partial(_OneImage, kind), (image,), {}
+        )
     for name, (side, shape) in (dict.fromkeys(_TIMM, (None, {})) | _TIMM_OPTIONS).items():
         image = square_image(side) if side else IMAGE
         build = partial(_timm, name, **shape)

@@ -54,7 +54,39 @@ Arg results(const Call& c, const Batched& input, const Maxima& maxima) {
   return Args{input.restore(maxima.values), input.restore(maxima.indices)};
 }
 
+// A window of dynamic size, as in F.avg_pool2d(x, x.shape[2:]), is a reduction if it spans its
+// axis.
+Arg pool_whole_axes(const Call& c, int64_t rank, Op reduction) {
+  const auto for_each_axis = [&](const Arg& given) {
+    const Dims sizes = given.dims();
+    return sizes.size() == 1 ? Dims(rank, sizes[0]) : sizes;
+  };
+  Value x = c.self();
+  Dims kernel = for_each_axis(c["kernel_size"]);
+  Dims strides = for_each_axis(c["stride"]);
+  const Dims padding = for_each_axis(c["padding"]);
+  const Dims dilation = for_each_axis(c["dilation"].value_or(1));
+  for (int64_t i = 0; i < rank && x.rank() > rank && std::ssize(kernel) == rank; ++i) {
+    if (kernel[i].is_static()) continue;
+    const int64_t axis = x.rank() - rank + i;
+    if (kernel[i] != x.dim(axis) || padding != Dims(rank, 0) || dilation != Dims(rank, 1)) break;
+    x = reduce(reduction, x, {axis}, true);
+    kernel[i] = 1;
+    if (i < std::ssize(strides)) strides[i] = 1;
+  }
+  require(is_static(kernel) && is_float(x.dtype()) && !c.has("divisor_override") &&
+              c.schema().results.size() == 1,
+          "the window's size is known only at run time",
+          "pin that axis to one size, or use adaptive pooling");
+  Args arguments = c.arguments();
+  arguments.at(0) = x;
+  arguments.at(1) = kernel;
+  arguments.at(2) = strides;
+  return apply_rule(Call(c.builder(), c.schema(), arguments));
+}
+
 Arg lower_max_pool(const Call& c, int64_t rank) {
+  if (!is_static(c["kernel_size"].dims())) return pool_whole_axes(c, rank, Op::ReduceMax);
   const Batched input(c.self(), rank);
   return results(c, input, max_pool(input.get(), pool_sliding(c, input.get(), rank)));
 }
@@ -69,6 +101,7 @@ Value average_pool(Value x, const Sliding& sliding, bool count_padding) {
 }
 
 Arg lower_avg_pool(const Call& c, int64_t rank) {
+  if (!is_static(c["kernel_size"].dims())) return pool_whole_axes(c, rank, Op::ReduceMean);
   const Batched input(c.self(), rank);
   Value x = input.get();
   Sliding sliding = pool_sliding(c, x, rank);

@@ -36,13 +36,16 @@ Value packed_linear(const Call& c, Value x, const Arg& packed, const Arg& reduce
 }
 
 Value input_gates(const Call& c, Value x, const Weights& w) {
-  return w.packed.empty() ? c.call("linear", {x, w.input, w.input_bias}) : packed_linear(c, x, w.packed[0], w.packed[2]);
+  return w.packed.empty() ? c.call("linear", {x, w.input, w.input_bias})
+                          : packed_linear(c, x, w.packed[0], w.packed[2]);
 }
 
 // One step. `from_input` is the input's share of the gates.
 Values advance(const Call& c, Cell cell, Value from_input, const Values& states, const Weights& w) {
   require(states.size() == (cell == Cell::Lstm ? 2U : 1U), "the number of states is wrong");
-  const Value from_hidden = w.packed.empty() ? c.call("linear", {states[0], w.hidden, w.hidden_bias}) : packed_linear(c, states[0], w.packed[1], w.packed[2]);
+  const Value from_hidden = w.packed.empty()
+                                ? c.call("linear", {states[0], w.hidden, w.hidden_bias})
+                                : packed_linear(c, states[0], w.packed[1], w.packed[2]);
   if (cell == Cell::Gru) {
     const Values x = equal_parts(from_input, -1, 3);
     const Values h = equal_parts(from_hidden, -1, 3);
@@ -58,9 +61,11 @@ Values advance(const Call& c, Cell cell, Value from_input, const Values& states,
 }
 
 Arg lower_cell(const Call& c, Cell cell) {
-  const Weights w = c["w_ih"].is_list() ? Weights{.packed = {c["w_ih"], c["w_hh"], false}} : Weights{c.tensor("w_ih"), c.tensor("w_hh"), c["b_ih"].tensor(), c["b_hh"].tensor(), {}};
-  const Values states =
-      advance(c, cell, input_gates(c, c.self(), w), c["hx"].tensors(), w);
+  const Weights w =
+      c["w_ih"].is_list()
+          ? Weights{.packed = {c["w_ih"], c["w_hh"], true}}
+          : Weights{c.tensor("w_ih"), c.tensor("w_hh"), c["b_ih"].tensor(), c["b_hh"].tensor(), {}};
+  const Values states = advance(c, cell, input_gates(c, c.self(), w), c["hx"].tensors(), w);
   return states.size() == 1 ? Arg(states.front()) : Arg(states);
 }
 
@@ -172,7 +177,9 @@ std::vector<std::vector<Weights>> weights_of(const Call& c) {
       result[i / directions].push_back({.packed = all[i].items()});
       continue;
     }
-    const auto at = [&](int64_t k, bool exists) { return exists ? all[i * each + k].tensor() : Value(); };
+    const auto at = [&](int64_t k, bool exists) {
+      return exists ? all[i * each + k].tensor() : Value();
+    };
     result[i / directions].push_back(
         {at(0, true), at(1, true), at(2, plain == 4), at(3, plain == 4), at(plain, each > plain)});
   }
@@ -197,7 +204,8 @@ Arg lower_layers(const Call& c, Cell cell) {
       states.push_back(narrow(state, 0, row, std::ssize(directions)));
     // ONNX's layers have no projection, and no integer weights.
     const LayerResult layer =
-        directions.front().projection || !directions.front().packed.empty() ? loop_layer(c, cell, x, states, directions, packing ? packing->present() : Value())
+        directions.front().projection || !directions.front().packed.empty()
+            ? loop_layer(c, cell, x, states, directions, packing ? packing->present() : Value())
             : fused_layer(cell, x, states, directions, packing ? packing->lengths() : Value());
     x = layer.output;
     for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(layer.states[i]);
@@ -215,14 +223,17 @@ Arg lower_layers(const Call& c, Cell cell) {
 void add_recurrent_rules(LoweringRules& rules) {
   const auto add = [&](const char* name, Cell cell) {
     rules.add(name, [cell](const Call& c) { return lower_layers(c, cell); });
-    rules.add({cat(name, "_cell"), cat("quantized::quantized_", name, "_cell_dynamic")}, [cell](const Call& c) { return lower_cell(c, cell); });
+    rules.add({cat(name, "_cell"), cat("quantized::quantized_", name, "_cell_dynamic")},
+              [cell](const Call& c) { return lower_cell(c, cell); });
   };
   add("lstm", Cell::Lstm);
   add("gru", Cell::Gru);
   add("rnn_tanh", Cell::Tanh);
   add("rnn_relu", Cell::Relu);
-  rules.add({"quantized_lstm.input", "quantized_lstm.data"}, [](const Call& c) { return lower_layers(c, Cell::Lstm); });
-  rules.add({"quantized_gru.input", "quantized_gru.data"}, [](const Call& c) { return lower_layers(c, Cell::Gru); });
+  rules.add({"quantized_lstm.input", "quantized_lstm.data"},
+            [](const Call& c) { return lower_layers(c, Cell::Lstm); });
+  rules.add({"quantized_gru.input", "quantized_gru.data"},
+            [](const Call& c) { return lower_layers(c, Cell::Gru); });
 }
 
 }  // namespace opcast

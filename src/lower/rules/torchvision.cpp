@@ -40,7 +40,8 @@ RegionSampling region_sampling(const Call& c, bool half_pixel) {
 Value images_of(const Call& c) { return cast(select(c.tensor("rois"), 1, 0), DType::I64); }
 Value boxes_of(const Call& c) {
   const Value boxes = narrow(c.tensor("rois"), 1, 1, 4);
-  return has_run_time_scale(c) ? boxes * to_tensor(c.builder(), c["spatial_scale"], boxes.dtype()) : boxes;
+  return has_run_time_scale(c) ? boxes * to_tensor(c.builder(), c["spatial_scale"], boxes.dtype())
+                               : boxes;
 }
 
 Type pooled_type(const Call& c, const RegionSampling& how) {
