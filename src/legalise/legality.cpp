@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
+#include <numeric>
 
 #include "legalise/ranges.h"
 #include "legalise/spelling.h"
@@ -65,6 +66,17 @@ std::optional<Obstacle> difference_in_meaning(const Node& node) {
       break;
   }
   return std::nullopt;
+}
+
+// Whether a ConvTranspose adds several taps into one result.
+bool taps_overlap(const Node& node) {
+  const Dims& weight = node.input(1).shape();
+  const Ints strides = node.attributes.ints_or("strides", Ints(weight.size() - 2, 1));
+  const Ints dilations = node.attributes.ints_or("dilations", Ints(strides.size(), 1));
+  for (size_t i = 0; i < strides.size(); ++i) {
+    if (known_lt(strides[i] / std::gcd(strides[i], dilations[i]), weight[i + 2])) return true;
+  }
+  return false;
 }
 
 bool is_statically_empty(Value x) {
@@ -174,7 +186,9 @@ std::optional<Obstacle> Legality::obstacle(const Node& node) const {
   if (std::optional<Obstacle> difference = difference_in_meaning(node)) return difference;
   if (violation) return Obstacle{Cause::Dtype, violation->reason};
   const DType dtype = principal_dtype(node);
-  if (strict_ && has_defect(node.op, dtype, Defect::Unrounded)) {
+  // PyTorch's CPU kernel rounds after each tap, which is far from what float32 gives.
+  const bool needs_rounding = strict_ || (node.op == Op::ConvTranspose && taps_overlap(node));
+  if (needs_rounding && has_defect(node.op, dtype, Defect::Unrounded)) {
     return Obstacle{Cause::Dtype,
                     cat(node.op, " on the target ", target_.name, " does not round to ", dtype)};
   }

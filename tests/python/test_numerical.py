@@ -49,6 +49,15 @@ def test_order_statistics_with_nan():
     check(model, [(noise(3, 5),), (x,)], dynamic=ROWS_AND_COLUMNS)
 
 
+@pytest.mark.parametrize("opset", [7, None])
+def test_extremes_keep_nan(opset):
+    def model(x):
+        return x.max(1), x.min(0), x.amax(), x.argmin(), linalg.vector_norm(x, math.inf, 1)
+
+    x = torch.tensor([[1.0, math.inf, math.nan], [3.0, math.nan, -1.0], [-math.inf, 0.0, 2.0]])
+    check(model, [(x,), (noise(3, 3),)], opset=opset)
+
+
 def test_strict_gives_nan_its_place():
     def model(x):
         return x.sort(), x.sort(descending=True), x.max(1), x.argmin(1), x.topk(2).values

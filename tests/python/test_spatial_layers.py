@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from harness import check, op_types, refusal
+from harness import check, export, op_types, refusal
 from torch import nn
 
 IMAGE_AXES = {0: {0: "batch", 2: "height", 3: "width"}}
@@ -51,9 +51,20 @@ def test_convolutions(dtype):
         nn.Conv2d(2, 6, 3, (2, 1), (0, 2), groups=2, bias=False),
         nn.Conv2d(2, 2, 3, padding=2, padding_mode="circular"),
         nn.ConvTranspose2d(2, 4, 3, (2, 3), (1, 0), (1, 2), groups=2, dilation=(1, 2)),
+        nn.ConvTranspose2d(2, 2, 2, (1, 2), (1, 0), (2, 2), dilation=3),
     ).to(dtype)
     tolerance = {"rtol": 1e-12, "atol": 1e-12} if dtype == torch.float64 else {}
     check(model, images(dtype=dtype), dynamic=IMAGE_AXES, **tolerance)
+
+
+def test_a_half_precision_transposed_convolution_rounds_as_pytorch_does():
+    def spread(x, weight):
+        return F.conv_transpose2d(x, weight, None, (2, 1), (1, 0), (1, 0))
+
+    x, weight = ((9 * torch.randn(shape)).half() for shape in ((1, 2, 5, 6), (2, 3, 4, 3)))
+    with torch.backends.mkldnn.flags(enabled=False):
+        check(spread, [(x, weight)], rtol=1e-2, atol=1e-2)
+    assert op_types(export(spread, (x, weight), target="onnx")) == ["ConvTranspose"]
 
 
 @pytest.mark.parametrize(

@@ -22,6 +22,10 @@ Rule float_formula2(std::function<Value(Value, Value)> formula) {
 
 Value widened(Value x) { return cast(x, compute_type(floating_type(x.dtype()))); }
 
+Value rounded_as(Value x, DType dtype) {
+  return is_half(dtype) ? cast(cast(x, dtype), x.dtype()) : x;
+}
+
 Value ordered(Value x) { return x.dtype() == DType::Bool ? cast(x, DType::I32) : x; }
 
 DType dtype_or(const Call& c, DType otherwise) {

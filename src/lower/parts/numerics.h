@@ -20,6 +20,9 @@ Rule float_formula2(std::function<Value(Value, Value)> formula);
 
 // `x` in the float type that PyTorch computes it in.
 Value widened(Value x);
+// `x` in its own type, but rounded as storing it in `dtype` would. Runtimes that have no half
+// kernels do not round between one op and the next.
+Value rounded_as(Value x, DType dtype);
 // Bools as int32, so that they can be ordered; anything else as it is.
 Value ordered(Value x);
 // The `dtype` argument, if the call has one.

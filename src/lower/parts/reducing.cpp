@@ -68,10 +68,16 @@ Value vector_norm(Value x, double order, const Ints& axes, bool keep_dims) {
   if (axes.empty()) return abs(x);
   if (order == 1) return reduce(Op::ReduceL1, x, axes, keep_dims);
   if (order == 2) return reduce(Op::ReduceL2, x, axes, keep_dims);
-  if (std::isinf(order)) {
-    return reduce(order > 0 ? Op::ReduceMax : Op::ReduceMin, abs(x), axes, keep_dims);
-  }
+  if (std::isinf(order)) return extreme_over(abs(x), axes, order > 0, keep_dims);
   return pow(reduce_sum(pow(abs(x), order), axes, keep_dims), 1 / order);
+}
+
+Value extreme_over(Value x, const Ints& axes, bool largest, bool keep_dims) {
+  const Value extreme = reduce(largest ? Op::ReduceMax : Op::ReduceMin, x, axes, keep_dims);
+  if (!is_float(x.dtype()) || axes.empty() || x.builder().strict()) return extreme;
+  // The sum of magnitudes bounds every element, and is NaN only if one of them is.
+  const Value bound = reduce(Op::ReduceL1, x, axes, keep_dims);
+  return largest ? minimum(extreme, bound) : maximum(extreme, -bound);
 }
 
 Value index_of_extreme(Value x, int64_t axis, bool largest, bool keep_dims) {

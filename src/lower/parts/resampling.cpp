@@ -2,7 +2,7 @@
 
 #include <numbers>
 
-#include "lower/promotion.h"
+#include "lower/parts/numerics.h"
 
 namespace opcast {
 namespace {
@@ -84,9 +84,16 @@ Value weighted_sum(Value x, int64_t axis, const Taps& taps) {
 
 }  // namespace
 
-Value cubic_weight(Value distance, double a) {
-  const Value near = (distance * (a + 2) - (a + 3)) * distance * distance + 1;
-  const Value far = (((distance - 5) * distance + 8) * distance - 4) * a;
+Value cubic_weight(Value distance, double a, DType stored) {
+  distance = rounded_as(distance, stored);
+  const auto horner = [&](const Floats& coefficients) {
+    Value sum = Operand(coefficients.front()).like(distance);
+    for (size_t i = 1; i < coefficients.size(); ++i)
+      sum = rounded_as(rounded_as(sum * distance, stored) + coefficients[i], stored);
+    return sum;
+  };
+  const Value near = horner({a + 2, -(a + 3), 0, 1});
+  const Value far = horner({a, -5 * a, 8 * a, -4 * a});
   return where(less(distance, 1), near, far);
 }
 

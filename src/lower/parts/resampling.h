@@ -25,7 +25,8 @@ struct Resampling {
 
 Value resample(Value x, const Resampling& how);
 
-// The weight of a sample at `distance` in cubic convolution with coefficient `a`.
-Value cubic_weight(Value distance, double a);
+// The weight of a sample at `distance` in cubic convolution with coefficient `a`. Each step is
+// rounded as `stored`.
+Value cubic_weight(Value distance, double a, DType stored = DType::F32);
 
 }  // namespace opcast

@@ -35,12 +35,12 @@ Value blend(const PixelTable& pixels, Value images, const std::vector<Taps>& axe
   return reduce_sum(taps * unsqueeze(weight, {weight.rank()}), axis_range(first, first + rank));
 }
 
-Taps neighbours(Value coordinate, bool cubic) {
+Taps neighbours(Value coordinate, bool cubic, DType stored = DType::F32) {
   const Value source = unsqueeze(coordinate, {coordinate.rank()});
   const Value steps = source.builder().ints(cubic ? Ints{-1, 0, 1, 2} : Ints{0, 1});
   const Value positions = floor(source) + cast(steps, source.dtype());
   const Value distance = abs(positions - source);
-  return {positions, cubic ? cubic_weight(distance, -0.75) : 1 - distance};
+  return {positions, cubic ? cubic_weight(distance, -0.75, stored) : 1 - distance};
 }
 
 Value padded(Value coordinate, const Dim& size, const GridSampling& how) {
@@ -60,7 +60,7 @@ Taps grid_taps(Value unit, const Dim& size, const GridSampling& how) {
       how.align_corners ? (unit + 1) * 0.5 * (size - 1) : (unit + 1) * 0.5 * size - 0.5;
   if (how.mode == "cubic") {
     // Here the padding applies to each tap, and not to the point between them.
-    const Taps taps = neighbours(coordinate, true);
+    const Taps taps = neighbours(rounded_as(coordinate, how.stored), true, how.stored);
     return {padded(taps.positions, size, how), taps.weights};
   }
   const Value source = padded(coordinate, size, how);
@@ -104,7 +104,7 @@ PixelTable::PixelTable(Value images) : sizes(trailing_sizes(images, images.rank(
 }
 
 Value grid_as_rounded(Value grid, const Dims& sizes, const GridSampling& how) {
-  const auto rounded = [&](Value x) { return widened(cast(x, grid.dtype())); };
+  const auto rounded = [&](Value x) { return rounded_as(x, grid.dtype()); };
   Values units;
   for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) {
     const Dim span = how.align_corners ? *size - 1 : *size;

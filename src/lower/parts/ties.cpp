@@ -133,6 +133,10 @@ Value stably_sorted(Value rows, Value order) {
   return at(order, sorted_rows(at(rows, order)).indices);
 }
 
+Value with_nan_last(Value rows) {
+  return is_float(rows.dtype()) ? where(is_nan(rows), kInfinity, widened(rows)) : ordered(rows);
+}
+
 bool has_ties_to_break(Value rows) {
   return is_integer_or_bool(rows.dtype()) && rows.numel() != 0 && rows.dim(-1) != 1;
 }
@@ -142,9 +146,8 @@ bool has_ties_to_break(Value rows) {
 Value mode_order(Value rows) {
   rows = ordered(rows);
   if (known_le(rows.dim(-1), kShortForSort) || rows.numel() == 0) return sorted_rows(rows).indices;
-  const Value keys = is_float(rows.dtype()) ? where(is_nan(rows), kInfinity, rows) : rows;
   const auto is_long = [](const Runs& runs) { return longer_than(runs, kShortForSort); };
-  return stably_sorted(rows, reordered(keys, is_long, split_in_two));
+  return stably_sorted(rows, reordered(with_nan_last(rows), is_long, split_in_two));
 }
 
 Value topk_order(Value rows, const Dim& count, bool largest) {
@@ -160,9 +163,9 @@ Value topk_order(Value rows, const Dim& count, bool largest) {
 }
 
 Value kthvalue_order(Value rows, const Dim& place) {
-  if (!has_ties_to_break(rows)) return {};
+  if (!has_ties_to_break(rows) && !(is_half(rows.dtype()) && rows.numel() != 0)) return {};
   return reordered(
-      ordered(rows), [](const Runs& runs) { return longer_than(runs, 1); },
+      with_nan_last(rows), [](const Runs& runs) { return longer_than(runs, 1); },
       [&](Value keys, const Runs& runs, Value active) {
         return narrow_down(keys, runs, active, place);
       });

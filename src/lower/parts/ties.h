@@ -10,7 +10,7 @@ namespace opcast {
 Value mode_order(Value rows);
 // For integers, and where they can be repeated, the indices that `topk` gives; otherwise null.
 Value topk_order(Value rows, const Dim& count, bool largest);
-// For integers, indices among which the one at `place` is that of `kthvalue`; otherwise null.
+// For integers and half types, indices of which the one at `place` is that of `kthvalue`.
 Value kthvalue_order(Value rows, const Dim& place);
 
 }  // namespace opcast

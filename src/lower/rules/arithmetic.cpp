@@ -66,9 +66,9 @@ Arg divide(const Call& c) {
   if (mode == "floor") return floor_quotient(c);
   require(mode == "trunc", "rounding_mode is neither 'floor' nor 'trunc'");
   if (!is_float(common)) return apply_in(Op::Div, c, common, common);
-  const DType working = c.at(1).is_scalar() ? compute_type(common) : common;
-  const Value dividend = operand(c, 0, common, working);
-  return cast(truncate(dividend / operand(c, 1, common, working)), common);
+  const DType working = compute_type(common);
+  const Value quotient = operand(c, 0, common, working) / operand(c, 1, common, working);
+  return cast(truncate(c.at(1).is_scalar() ? quotient : rounded_as(quotient, common)), common);
 }
 
 Rule modulus(bool sign_of_dividend) {

@@ -1,8 +1,25 @@
 // Convolutions, and the ops that move patches of an image.
+#include <algorithm>
+#include <functional>
+
 #include "lower/parts/spatial.h"
 
 namespace opcast {
 namespace {
+
+// Runtimes take an output padding only below the stride; PyTorch also below the dilation.
+Value transposed_with_long_margin(const Call& c, Value x, Sliding sliding, const Ints& extra) {
+  Dims margins = {0, 0};
+  for (int64_t i = 0; i < sliding.rank(); ++i) {
+    margins.emplace_back(std::max<int64_t>(extra[i] - sliding.after[i], 0));
+    sliding.after[i] = std::max<int64_t>(sliding.after[i] - extra[i], 0);
+  }
+  Attributes attributes = sliding.attributes();
+  attributes.set("group", c["groups"].integer());
+  const Value spread = emit(Op::ConvTranspose, {x, c.tensor("weight")}, attributes);
+  const Value result = pad(spread, Dims(margins.size(), Dim(0)), margins);
+  return c.has("bias") ? result + per_channel(c.tensor("bias"), x.rank()) : result;
+}
 
 Value convolve(const Call& c, bool transposed) {
   const Value weight = c.tensor("weight");
@@ -15,6 +32,8 @@ Value convolve(const Call& c, bool transposed) {
   attributes.set("group", groups);
   if (transposed) {
     const Ints extra = per_axis(c["output_padding"], rank, {0});
+    if (!std::ranges::equal(extra, sliding.strides, std::less()))
+      return input.restore(transposed_with_long_margin(c, input.get(), sliding, extra));
     if (extra != Ints(rank, 0)) attributes.set("output_padding", extra);
   }
   Values operands{input.get(), weight};

@@ -47,9 +47,13 @@ Value binary_cross_entropy(const Call& c, Value p, Value target) {
 }
 
 Value binary_cross_entropy_of_logits(const Call& c, Value x, Value target) {
-  Value hit = log_sigmoid(x);
-  if (c.has("pos_weight")) hit = hit * ((cast(c.tensor("pos_weight"), x.dtype()) - 1) * target + 1);
-  return weighted(c, (1.0 - target) * x - hit);
+  const auto stored = [&](Value step) { return rounded_as(step, c.self().dtype()); };
+  Value hit = stored(log_sigmoid(x));
+  if (c.has("pos_weight")) {
+    const Value extra = stored(cast(c.tensor("pos_weight"), x.dtype()) - 1);
+    hit = stored(hit * stored(stored(extra * target) + 1));
+  }
+  return weighted(c, stored(stored(1.0 - target) * x) - hit);
 }
 
 Value poisson(const Call& c, Value x, Value target) {
@@ -60,13 +64,16 @@ Value poisson(const Call& c, Value x, Value target) {
   return loss + where(less_equal(target, 1), 0, stirling);
 }
 
-Value cosine_embedding(const Call& c, Value a, Value b) {
-  const Ints last = {a.rank() - 1};
-  const Value lengths = (sum_over(square(a), last) + 1e-12) * (sum_over(square(b), last) + 1e-12);
-  const Value cosine = sum_over(a * b, last) / sqrt(lengths);
-  const Value target = cast(c.tensor("target"), a.dtype());
-  const Value apart = where(equal(target, -1), maximum(cosine - c["margin"].number(), 0), 0);
-  return where(equal(target, 1), 1.0 - cosine, apart);
+Value cosine_embedding(const Call& c, Value a, Value /*b*/) {
+  // Integers wrap around in their own type.
+  const auto dot = [&](size_t i, size_t j) {
+    const Value terms = is_float(c.self().dtype()) ? widened(c.at(i).tensor()) : c.at(i).tensor();
+    return cast(c.call("sum", {c.call("mul", {terms, c.at(j)}), Ints{-1}}), a.dtype());
+  };
+  const Value cosine = dot(0, 1) / sqrt((dot(0, 0) + 1e-12) * (dot(1, 1) + 1e-12));
+  const auto target_is = [&](int sign) { return c.call("eq", {c["target"], sign}); };
+  const Value apart = where(target_is(-1), maximum(cosine - c["margin"].number(), 0), 0);
+  return where(target_is(1), 1.0 - cosine, apart);
 }
 
 Value hinge_embedding(const Call& c, Value x, Value target) {
@@ -247,8 +254,11 @@ void add_losses_rules(LoweringRules& rules) {
   add_regression_losses(rules);
   rules.add("binary_cross_entropy", elementwise(binary_cross_entropy));
   rules.add("binary_cross_entropy_with_logits", elementwise(binary_cross_entropy_of_logits));
-  rules.add("soft_margin_loss",
-            elementwise([](const Call&, Value x, Value y) { return -log_sigmoid(x * y); }));
+  rules.add("soft_margin_loss", elementwise([](const Call& c, Value x, Value y) {
+              // It overflows where PyTorch's does.
+              const DType dtype = c.self().dtype();
+              return log_one_plus(rounded_as(exp(rounded_as(-x * y, dtype)), dtype));
+            }));
   rules.add("hinge_embedding_loss", elementwise(hinge_embedding));
   rules.add("cosine_embedding_loss", elementwise(cosine_embedding));
   rules.add("margin_ranking_loss", margin_ranking);

@@ -1,4 +1,5 @@
 // Batch, instance, group, layer, RMS and weight normalisation.
+#include "lower/parts/numerics.h"
 #include "lower/parts/spatial.h"
 
 namespace opcast {
@@ -78,16 +79,21 @@ BatchNorm batch_norm(const Call& c, bool training) {
     result.mean = result.inverse_deviation = full(c.builder(), {0}, 0, dtype);
     return result;
   }
+  if (x.numel() == 0 && c.schema().results.size() == 1) return {x};
   require(x.rank() >= 2, "the input needs a batch and a channel axis");
   Ints axes = axis_range(1, x.rank());
   axes.front() = 0;
   const Moments moments(x, axes);
   const Value scale = moments.inverse_deviation(c["eps"].value_or(c["epsilon"]).number());
-  // Unlike `training_mode`, statistics as operands work at every opset and on every target.
-  result.output = dtype == compute_type(dtype)
-                      ? emit_channel_norm(c, Op::BatchNormalization,
-                                          {flatten(moments.mean), flatten(moments.variance)})
-                      : scale_channels(c, moments.centred * scale);
+  if (is_half(dtype)) {
+    // PyTorch goes on from the statistics as it has saved them.
+    const Value centred = widened(x) - rounded_as(moments.mean, dtype);
+    result.output = scale_channels(c, centred * rounded_as(scale, dtype));
+  } else {
+    // Unlike `training_mode`, statistics as operands work at every opset and on every target.
+    result.output = emit_channel_norm(c, Op::BatchNormalization,
+                                      {flatten(moments.mean), flatten(moments.variance)});
+  }
   result.mean = cast(flatten(moments.mean), dtype);
   result.inverse_deviation = cast(flatten(scale), dtype);
   if (result.running_mean && c.has("momentum")) {

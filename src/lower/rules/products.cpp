@@ -1,6 +1,7 @@
 // Products of vectors and matrices.
 #include <algorithm>
 
+#include "lower/parts/iterating.h"
 #include "lower/parts/numerics.h"
 #include "lower/parts/reducing.h"
 
@@ -84,6 +85,21 @@ Value contract(Value a, Value b, Ints a_axes, Ints b_axes) {
   return reshape(matrix_product(left, swap_axes(right, 0, 1)), shape);
 }
 
+// PyTorch adds one product at a time, which in a half type shows.
+Arg add_summed_products(const Call& c) {
+  const Value a = c.tensor("batch1");
+  const Value b = c.tensor("batch2");
+  if (!is_half(a.dtype()) || a.numel() == 0 || b.numel() == 0)
+    return accumulated(c, contract(a, b, {0, 2}, {0, 1}));
+  const Value products = scaled(matmul(widened(a), widened(b)), c["alpha"]);
+  const Value start =
+      is_number(c["beta"], 0) ? Operand(0).like(products) : scaled(widened(c.self()), c["beta"]);
+  const auto add_one = [&](Value index, const Values& sum) {
+    return Values{rounded_as(sum[0] + gather(products, index, 0), a.dtype())};
+  };
+  return cast(iterate(a.dim(0), {expand(start, {a.dim(1), b.dim(2)})}, add_one)[0], a.dtype());
+}
+
 Arg kronecker(const Call& c) {
   const Value a = c.self();
   const Value b = c.tensor("other");
@@ -109,8 +125,11 @@ Arg cross_product(const Call& c) {
   const Value b = cast(c.tensor("other"), a.dtype());
   const Value next = c.builder().ints({1, 2, 0});
   const Value last = c.builder().ints({2, 0, 1});
-  const Value forward = gather(a, next, axis) * gather(b, last, axis);
-  return cast(forward - gather(a, last, axis) * gather(b, next, axis), c.self().dtype());
+  const auto term = [&](Value i, Value j) {
+    return rounded_as(gather(a, i, axis) * gather(b, j, axis), c.self().dtype());
+  };
+  const Value forward = term(next, last);
+  return cast(forward - term(last, next), c.self().dtype());
 }
 
 Arg chain_product(const Call& c) {
@@ -153,9 +172,7 @@ void add_products_rules(LoweringRules& rules) {
   rules.add("_addmm_activation", [](const Call& c) {
     return c.aten(c.flag("use_gelu") ? "gelu" : "relu", {add_product(c)});
   });
-  rules.add("addbmm", [](const Call& c) {
-    return accumulated(c, contract(c.tensor("batch1"), c.tensor("batch2"), {0, 2}, {0, 1}));
-  });
+  rules.add("addbmm", add_summed_products);
   rules.add("addr", [](const Call& c) {
     const Values x = promoted(c.builder(), {c.at(0), c.at(1), c.at(2)});
     return accumulated(c, outer_product(c, x[1], x[2]));

@@ -52,7 +52,7 @@ Value covariance(const Call& c) {
 
 Value squeezed_result(const Call& c, Value matrix) {
   const Dim variables = matrix.dim(0);
-  const Value result = cast(matrix, floating_type(c.self().dtype()));
+  const Value result = cast(matrix, floating_type(result_type({c.self(), c["aweights"]})));
   return variables == 1 ? reshape(result, {}) : result;
 }
 
@@ -79,12 +79,14 @@ Arg repeated_differences(const Call& c) {
   Values parts = promoted(c.builder(), {c["prepend"], c.self(), c["append"]});
   std::erase(parts, Value());
   Value x = concat(parts, axis);
+  const DType dtype = x.dtype();
   constexpr int64_t kHighestOrder = 4096;
   for (int64_t order = 0; order < times && x.dim(axis) != 0; ++order) {
     require(order < kHighestOrder, "the order of the difference is too high");
-    x = differences(x, axis);
+    x = times > 1 && is_half(dtype) ? rounded_as(differences(widened(x), axis), dtype)
+                                    : differences(x, axis);
   }
-  return x;
+  return cast(x, dtype);
 }
 
 // A vector laid along `axis` of `like`.
