@@ -74,7 +74,7 @@ bool taps_overlap(const Node& node) {
   const Ints strides = node.attributes.ints_or("strides", Ints(weight.size() - 2, 1));
   const Ints dilations = node.attributes.ints_or("dilations", Ints(strides.size(), 1));
   for (size_t i = 0; i < strides.size(); ++i) {
-    if (known_lt(strides[i] / std::gcd(strides[i], dilations[i]), weight[i + 2])) return true;
+    if (!known_le(weight[i + 2], strides[i] / std::gcd(strides[i], dilations[i]))) return true;
   }
   return false;
 }
@@ -87,7 +87,9 @@ bool is_statically_empty(Value x) {
 // Runtimes disagree on empty tensors, and the answer is known without them.
 bool works_on_nothing(const Node& node) {
   if (node.op == Op::Constant || node.op == Op::Identity || !node.regions.empty()) return false;
-  if (is_reduction(node.op) || node.op == Op::MatMul) {
+  const bool reshapes = node.op == Op::Reshape && (node.input(1).contents() != nullptr ||
+                                                   node.input(1).constant() != nullptr);
+  if (is_reduction(node.op) || node.op == Op::MatMul || reshapes) {
     if (is_statically_empty(node.input(0))) return true;
   }
   return std::all_of(node.outputs.begin(), node.outputs.end(),

@@ -19,7 +19,8 @@ void check_against(const ExportedValue& expected, const Arg& result) {
       check_against(expected.items[i], result.items()[i]);
   }
   if (expected.kind != ExportedValue::Kind::Tensor) return;
-  require(result.is(Arg::Kind::Tensor), "opcast's rule does not compute this result");
+  require(result.is(Arg::Kind::Tensor),
+          "opcast does not compute this result, which differs between PyTorch's own kernels");
   const Type& type = result.tensor().type();
   const auto same_size = [](const Dim& ours, const Dim& theirs) {
     return !ours.example() || !theirs.example() || ours.example() == theirs.example();

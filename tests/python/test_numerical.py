@@ -128,6 +128,7 @@ def test_singular_matrices():
 
 
 def test_singular_vectors_are_refused():
+    check(lambda a: (linalg.svd(a).S, linalg.eigh(a).eigenvalues), [(noise(3, 3),)])
     assert "linalg_svd" in refusal(lambda a: linalg.svd(a).U, (noise(3, 3),))
 
 

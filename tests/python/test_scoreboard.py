@@ -12,7 +12,8 @@ OPSETS = (7, 11, 18, None)
 # Each must be refused for this reason. Remove one when it starts to pass.
 KNOWN_REFUSALS = {
     Case("linalg.ldl_solve", "float64", 0): "no rule for aten::linalg_ldl_solve",
-    Case("linalg.svd", "float32", 0): "no rule for aten::linalg_svd",
+    Case("linalg.svd", "float32", 0): "differs between PyTorch's own kernels",
+    Case("nn.functional.upsample_bilinear", "uint8", 0): "depends on the processor",
     Case("matrix_exp", "float16", 0): "half type is unreliable",
 }
 

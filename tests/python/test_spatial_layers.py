@@ -57,6 +57,14 @@ def test_convolutions(dtype):
     check(model, images(dtype=dtype), dynamic=IMAGE_AXES, **tolerance)
 
 
+def test_a_kernel_of_dynamic_size():
+    def correlate(x, kernel):
+        return F.conv2d(x, kernel, padding=1), F.conv_transpose2d(x, kernel, stride=2)
+
+    inputs = [(torch.randn(1, 2, 9, 9), torch.randn(2, 2, size, 3)) for size in (4, 2)]
+    check(correlate, inputs, opset=11, dynamic={1: {2: "size"}}, notes=None)
+
+
 def test_a_half_precision_transposed_convolution_rounds_as_pytorch_does():
     def spread(x, weight):
         return F.conv_transpose2d(x, weight, None, (2, 1), (1, 0), (1, 0))
@@ -218,9 +226,11 @@ def test_region_pooling(opset):
     )
 
 
-def test_suppression_leaves_inverted_boxes_alone():
+@pytest.mark.parametrize("dtype", [torch.float32, torch.float64])
+def test_suppression_leaves_inverted_boxes_alone(dtype):
     inverted = torch.tensor([[0.0, 0, 4, 4], [4, 4, 0, 0], [0, 0, 4, 3]])
     inputs = [(boxes(30), torch.rand(30)), (inverted, torch.rand(3)), (boxes(0), torch.rand(0))]
+    inputs = [(corners.to(dtype), scores.to(dtype)) for corners, scores in inputs]
     dynamic = {0: {0: "boxes"}, 1: {0: "boxes"}}
     check(lambda b, s: torchvision.ops.nms(b, s, 0.2), inputs, dynamic=dynamic, notes=None)
 

@@ -188,5 +188,7 @@ def _grown(tensor: torch.Tensor, shape: Sequence[Any], grow: Callable[[int], int
         more = tensor.narrow(axis, 0, grow(length) - length)
         if tensor.is_floating_point():
             more = (more * (1 - torch.rand(more.shape, generator=generator) / 2)).to(tensor.dtype)
+        elif tensor.dim() == 1 and torch.equal(tensor, tensor.sort().values):
+            more = tensor[-1].expand(more.shape)  # offsets and boundaries must stay sorted
         tensor = torch.cat([tensor, more], axis)
     return tensor

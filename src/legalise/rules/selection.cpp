@@ -124,6 +124,30 @@ Values non_zero_by_sorting(const Rejected& at) {
   return {stack(coordinates, 0)};
 }
 
+// For the form that lowering emits: one image and class, ordered corners, and no limits.
+Values suppress_box_by_box(const Rejected& at) {
+  const Dim count = at.input(0).dim(1);
+  if (at.input(0).dim(0) != 1 || at.input(1).dim(1) != 1 || !at.input(3) || at.input(4)) return {};
+  const Value order = top_k(flatten(at.input(1)), count, 0).second;
+  const Value boxes = take(squeeze(at.input(0), {0}), order, 0);
+  const Value low = narrow(boxes, 1, 0, 2);
+  const Value high = narrow(boxes, 1, 2, 2);
+  const auto area = [](Value sides) { return select(sides, 1, 0) * select(sides, 1, 1); };
+  const Value areas = area(high - low);
+  const auto step = [&](Value i, const Values& kept) {
+    const Value sides = minimum(high, take(high, i, 0)) - maximum(low, take(low, i, 0));
+    const Value shared = area(maximum(sides, 0));
+    const Value overlap = shared / (areas + take(areas, i, 0) - shared);
+    const Value covered = logical_and(greater(overlap, cast(at.input(3), overlap.dtype())),
+                                      greater(iota(at.b, count), i));
+    return LoopStep{{logical_and(kept[0], logical_not(logical_and(covered, take(kept[0], i, 0))))}};
+  };
+  const Value all = full(at.b, {count}, 1, DType::Bool);
+  const Value kept = loop(at.b, at.b.size(count), Value(), {all}, step)[0];
+  const Value picks = take(order, swap_axes(emit(Op::NonZero, {kept}), 0, 1), 0);
+  return {concat({picks * 0, picks * 0, picks}, 1)};
+}
+
 }  // namespace
 
 void add_selection_rewrites(LegalRewrites& rewrites) {
@@ -136,6 +160,7 @@ void add_selection_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::TopK, Tier::Decompose, smallest_as_largest);
   rewrites.add(Op::TopK, Tier::Detour, top_k_of_full_sort);
   rewrites.add(Op::TopK, Tier::Detour, top_k_by_halves);
+  rewrites.add(Op::NonMaxSuppression, Tier::Detour, suppress_box_by_box);
   rewrites.add(Op::NonZero, Tier::Detour, non_zero_by_sorting);
 }
 

@@ -189,8 +189,9 @@ Values roi_pool_region_by_region(const Rejected& at) {
   const Value x = at.input(0);
   const Value regions = at.input(1);
   const Ints bins = at.attributes().at("pooled_shape").as_ints();
-  const auto one_region = [&](Value index, const Values&) {
-    const Value region = gather(regions, index, 0);
+  // Below opset 11 a Loop has to carry something, so the count is carried.
+  const auto one_region = [&](Value, const Values& count) {
+    const Value region = gather(regions, count[0], 0);
     const Value box = region * at.attributes().float_or("spatial_scale", 1);
     const Value rows = bin_members(select(box, 0, 2), select(box, 0, 4), bins[0], x.dim(2));
     const Value columns = bin_members(select(box, 0, 1), select(box, 0, 3), bins[1], x.dim(3));
@@ -199,9 +200,9 @@ Values roi_pool_region_by_region(const Rejected& at) {
         reduce_max(where(unsqueeze(rows, {2}), unsqueeze(image, {1}), -kInfinity), {2});
     const Value peaks = reduce_max(where(columns, unsqueeze(bands, {2}), -kInfinity), {3});
     const Value filled = logical_and(reduce_any(rows, {1}, true), reduce_any(columns, {1}));
-    return LoopStep{{}, {where(filled, peaks, 0)}, Value()};
+    return LoopStep{{count[0] + 1}, {where(filled, peaks, 0)}, Value()};
   };
-  return loop(at.b, at.b.size(regions.dim(0)), Value(), {}, one_region);
+  return {loop(at.b, at.b.size(regions.dim(0)), Value(), {at.b.integer(0)}, one_region)[1]};
 }
 
 }  // namespace

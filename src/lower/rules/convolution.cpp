@@ -1,11 +1,29 @@
 // Convolutions, and the ops that move patches of an image.
 #include <algorithm>
 #include <functional>
+#include <optional>
 
 #include "lower/parts/spatial.h"
 
 namespace opcast {
 namespace {
+
+// Only "same" padding needs the size of a kernel that is computed.
+std::optional<Ints> fixed_kernel(const Call& c) {
+  const Value weight = c.tensor("weight");
+  const Dims sizes = trailing_sizes(weight, weight.rank() - 2);
+  const bool pads_to_same = c["padding"].is(Arg::Kind::String) && c["padding"].string() == "same";
+  if (!is_static(sizes) && !pads_to_same) return std::nullopt;
+  return static_values(sizes);
+}
+
+Attributes attributes_of(const Call& c, const Sliding& sliding) {
+  require(c["groups"].integer() > 0, "the number of groups must be positive");
+  Attributes attributes = sliding.attributes();
+  attributes.set("group", c["groups"].integer());
+  if (!fixed_kernel(c)) attributes.erase("kernel_shape");
+  return attributes;
+}
 
 // Runtimes take an output padding only below the stride; PyTorch also below the dilation.
 Value transposed_with_long_margin(const Call& c, Value x, Sliding sliding, const Ints& extra) {
@@ -14,8 +32,7 @@ Value transposed_with_long_margin(const Call& c, Value x, Sliding sliding, const
     margins.emplace_back(std::max<int64_t>(extra[i] - sliding.after[i], 0));
     sliding.after[i] = std::max<int64_t>(sliding.after[i] - extra[i], 0);
   }
-  Attributes attributes = sliding.attributes();
-  attributes.set("group", c["groups"].integer());
+  const Attributes attributes = attributes_of(c, sliding);
   const Value spread = emit(Op::ConvTranspose, {x, c.tensor("weight")}, attributes);
   const Value result = pad(spread, Dims(margins.size(), Dim(0)), margins);
   return c.has("bias") ? result + per_channel(c.tensor("bias"), x.rank()) : result;
@@ -25,11 +42,8 @@ Value convolve(const Call& c, bool transposed) {
   const Value weight = c.tensor("weight");
   const int64_t rank = weight.rank() - 2;
   const Batched input(c.self(), rank);
-  const Sliding sliding = sliding_of(c, static_values(trailing_sizes(weight, rank)));
-  Attributes attributes = sliding.attributes();
-  const int64_t groups = c["groups"].integer();
-  require(groups > 0, "the number of groups must be positive");
-  attributes.set("group", groups);
+  const Sliding sliding = sliding_of(c, fixed_kernel(c).value_or(Ints(rank, 1)));
+  Attributes attributes = attributes_of(c, sliding);
   if (transposed) {
     const Ints extra = per_axis(c["output_padding"], rank, {0});
     if (!std::ranges::equal(extra, sliding.strides, std::less()))

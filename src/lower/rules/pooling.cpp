@@ -254,9 +254,22 @@ Arg lower_max_unpool(const Call& c, int64_t rank) {
   return reshape(placed, joined(planes, sizes));
 }
 
+Arg lower_max_pool_gradient(const Call& c) {
+  const Value x = c.tensor("self");
+  const Value gradient = c.tensor("grad_output");
+  const Dims planes = leading_sizes(x, 2);
+  const Dims listed = joined(planes, {product(trailing_sizes(gradient, 2))});
+  const Value zeros =
+      full(c.builder(), joined(planes, {product(trailing_sizes(x, 2))}), 0, x.dtype());
+  const Value sums = c.call(
+      "scatter_add", {zeros, -1, reshape(c.tensor("indices"), listed), reshape(gradient, listed)});
+  return reshape(sums, x.shape());
+}
+
 }  // namespace
 
 void add_pooling_rules(LoweringRules& rules) {
+  rules.add("max_pool2d_with_indices_backward", lower_max_pool_gradient);
   for (int64_t rank = 1; rank <= 3; ++rank) {
     const auto add = [&](const char* stem, Arg (*rule)(const Call&, int64_t),
                          const char* end = "") {

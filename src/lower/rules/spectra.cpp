@@ -83,6 +83,13 @@ Arg condition_number(const Call& c) {
 
 void add_spectra_rules(LoweringRules& rules) {
   rules.add("linalg_svdvals", [](const Call& c) { return singular_values(c.self()); });
+  // A model that uses the vectors is refused.
+  rules.add({"linalg_svd", "_linalg_svd", "svd"}, [](const Call& c) {
+    return Args{Arg(), singular_values(c.self()), Arg()};
+  });
+  rules.add({"linalg_eigh", "_linalg_eigh"}, [](const Call& c) {
+    return Args{c.call("linalg_eigvalsh", {c.self(), c["UPLO"]}), Arg()};
+  });
   rules.add("linalg_eigvalsh", [](const Call& c) {
     const std::string& side = c["UPLO"].string();
     return eigenvalues(symmetric_from(c.self(), side == "U" || side == "u"));
