@@ -5,7 +5,8 @@ from collections import Counter
 
 import pytest
 import torch
-from harness import check, op_types
+from harness import assert_same, check, eager, export, op_types, run, session
+from random_programs import EXAMPLE, OTHER_SIZES, RandomProgram, program_inputs
 from torch import nn
 from torch.nn import functional
 
@@ -295,3 +296,27 @@ def test_spelled_out_attention_is_recognised_unless_it_can_give_nan(hidden, expe
     inputs = batches(5, 12)
     check(attend, inputs, opset=13, dynamic=BATCH)
     assert op_types(check(attend, inputs, opset=23, dynamic=BATCH)).count("Attention") == expected
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x, w: functional.linear(x, w) + 1,
+        lambda x, w: torch.addmm(torch.ones(1), x, w.T) * 2 + 1,
+        lambda x, w: (x[None] @ w.T + torch.tensor([0.5])) + 1,
+        lambda x, w: functional.conv1d(x[..., None], w[..., None]) + 1,
+    ],
+)
+def test_an_offset_is_not_folded_into_a_layer_of_dynamic_width(function):
+    inputs = [(torch.randn(2, 4), torch.randn(width, 4)) for width in (3, 5)]
+    check(function, inputs, dynamic={1: {0: "width"}})
+
+
+@pytest.mark.parametrize("seed", range(16))
+def test_a_random_program_is_right_before_and_after(seed):
+    program = RandomProgram(seed)
+    cases = [program_inputs(*sizes) for sizes in (EXAMPLE, *OTHER_SIZES)]
+    dynamic = {0: {0: "batch", 1: "length"}, 1: {0: "batch", 2: "length"}}
+    captured = check(program, cases, dynamic=dynamic, opset=(11, 13, 18, 23)[seed % 4])
+    plain = session(export(captured.exported_program, cases[0], optimize=False).model_proto)
+    assert_same(run(plain, cases[1]), eager(program, cases[1]))

@@ -50,9 +50,9 @@ inline std::string write_zip(const Records& records, ZipStyle style = {}) {
     const std::string shared = u16(45) + u16(0) + u16(style.deflate ? 8 : 0) + u32(0) +
                                u32(checksum) + narrow(stored.size()) + narrow(bytes.size()) +
                                u16(name.size()) + u16(extra.size());
-    directory +=
-        "PK\x01\x02" + u16(45) + shared + u16(0) + u64(0) + narrow(zip.size()) + name + extra;
-    zip += "PK\x03\x04" + shared + name + extra + stored;
+    directory += "PK\x01\x02" + u16(45) + shared + u16(0) + u64(0) + narrow(zip.size());
+    directory.append(name).append(extra);
+    zip.append("PK\x03\x04").append(shared).append(name).append(extra).append(stored);
   }
   const uint64_t start = zip.size();
   zip += directory;
