@@ -128,7 +128,12 @@ bool SizeTable::collect_entry(const Dim& dim, std::vector<SizeSource>& into) con
   if (!entry) return false;
   const auto is_this = [&](const SizeSource& source) { return source.dim == entry->source.dim; };
   if (std::ranges::any_of(into, is_this)) return true;
-  if (!collect(entry->offset, into) || !collect(entry->divisor, into)) return false;
+  // s may follow from s + min(s, 4), if the second term can be read somewhere without s.
+  if (std::ranges::find(solving_, dim) != solving_.end()) return false;
+  solving_.push_back(dim);
+  const bool is_known = collect(entry->offset, into) && collect(entry->divisor, into);
+  solving_.pop_back();
+  if (!is_known) return false;
   into.push_back(entry->source);
   return true;
 }

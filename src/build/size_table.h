@@ -64,6 +64,7 @@ class SizeTable {
   bool collect_entry(const Dim& dim, std::vector<SizeSource>& into) const;
 
   std::unordered_map<Dim, Entry, Hash> entries_;
+  mutable Dims solving_;  // the entries that `collect_entry` is inside
   std::vector<std::pair<Dim, std::optional<Entry>>> log_;  // what each change overwrote
 };
 

@@ -69,7 +69,7 @@ Datum dispatch(const Invocation& call) {
   if (std::optional<Datum> result = call_on_packed_weights(call)) return *result;
   if (call.op.starts_with("aten::") || call.op.starts_with("prim::")) {
     for (const auto family : {call_generic, call_on_text, call_on_numbers, call_on_list,
-                              call_on_dict, call_about_tensor}) {
+                              call_on_dict, call_about_tensor, call_fused}) {
       if (std::optional<Datum> result = family(call)) return *result;
     }
   }

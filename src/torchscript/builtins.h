@@ -47,6 +47,8 @@ std::optional<Datum> call_on_dict(const Invocation& call);
 std::optional<Datum> call_about_tensor(const Invocation& call);
 // Making and taking apart the packed weights of quantized layers.
 std::optional<Datum> call_on_packed_weights(const Invocation& call);
+// What only PyTorch's fast paths and passes write.
+std::optional<Datum> call_fused(const Invocation& call);
 // Everything else: PyTorch's operators, as this archive meant them.
 Datum call_operator(const Invocation& call);
 

@@ -107,6 +107,19 @@ def test_old_operators_keep_their_meaning(tmp_path, version, quotient, dtype):
     assert (divided[0], filled.dtype.name) == (quotient, dtype)
 
 
+def test_ops_that_pytorch_s_passes_write(tmp_path):
+    body = [
+        "w, s = torch.ones([1, 1, 1, 1]), [1, 1]",
+        "y = torch.cudnn_convolution_add_relu(x, w, x, 2, None, s, [0, 0], s, 1)",
+        "y = torch._add_relu(torch.cudnn_convolution_relu(x, w, None, s, [0, 0], s, 1), y)",
+        "y = torch._reshape_from_tensor(y, torch.tensor([3]))",
+        "return torch.add(torch._cast_Long(y, False), torch._dim_arange(x, 3))",
+    ]
+    loaded = session(convert(with_body(tmp_path, body), ["float32[1,1,1,3]"]).model_proto)
+    actual = loaded.run(None, {"x": np.float32([[[[-1, 0.4, 2]]]])})
+    assert_same(actual, [np.int64([0, 2, 10])])
+
+
 @pytest.mark.parametrize(
     ("body", "error", "message"),
     [

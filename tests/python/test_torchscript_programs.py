@@ -198,6 +198,21 @@ def test_module(kind):
     check(torch.jit.script(kind().eval()), matrices(), dynamic=ROWS)
 
 
+class PaddedEncoder(CausalEncoder):
+    def forward(self, x, padding):
+        return self.encoder(x, src_key_padding_mask=padding)
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_encoder_that_was_traced_on_nested_tensors():
+    lengths = [torch.tensor([[5], [3]]), torch.tensor([[2], [4], [1]])]
+    inputs = [(torch.randn(len(n), 5, 4), torch.arange(5) >= n) for n in lengths]
+    with torch.no_grad():
+        traced = torch.jit.trace(PaddedEncoder().eval(), inputs[0])
+    assert "_nested_tensor_from_mask" in str(traced.inlined_graph)
+    check(traced, inputs, dynamic={0: {0: "batch"}, 1: {0: "batch"}})
+
+
 class Packed(nn.Module):
     def __init__(self):
         super().__init__()

@@ -55,6 +55,12 @@ TEST_F(Building, InfersShapes) {
   EXPECT_EQ(emit(Op::Conv, {x, floats({6, 3, 3, 3})}, window).shape(), (Dims{n, 6, 4, m}));
 }
 
+TEST_F(Building, ASizeMayFollowFromOneThatMentionsIt) {
+  floats({min(n, 4)});
+  floats({n + min(n, 4)});
+  EXPECT_EQ(concrete_ops_for(b.sizes({n})), "Shape Shape Sub");
+}
+
 TEST_F(Building, SymbolicSliceLengthsFollowPython) {
   const Dim length = Dim::symbol("length");
   const Value x = floats({length});
