@@ -92,6 +92,11 @@ def whole_axis_pools(x):
     )
 
 
+def kernel_for_each_row(x):
+    kernels = torch.stack([x[:, :3], x[:, 1:]], 1).view(-1, 1, 3)
+    return nn.functional.conv1d(x[None], kernels, kernels.sum((1, 2)), 2, 1, groups=x.size(0))
+
+
 def texts_and_integers(x):
     name = " layer_12 ".strip().replace("_", "")
     return x * int(name[-2:]) + math.gcd(x.size(0), 6) + math.factorial(4) + math.log(x.size(0), 2)
@@ -111,6 +116,7 @@ def texts_and_integers(x):
         ranks_agree_again,
         run_time_options,
         whole_axis_pools,
+        kernel_for_each_row,
         texts_and_integers,
     ],
     ids=lambda function: function.__name__,

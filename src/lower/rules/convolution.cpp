@@ -38,10 +38,28 @@ Value transposed_with_long_margin(const Call& c, Value x, Sliding sliding, const
   return c.has("bias") ? result + per_channel(c.tensor("bias"), x.rank()) : result;
 }
 
+// Models that give each sample a kernel of its own fold the batch into the groups, which Conv
+// takes only as a constant.
+Value convolve_dynamic_groups(const Call& c, Value x, Value weight) {
+  const int64_t rank = weight.rank() - 2;
+  const Dim groups = c["groups"].dim();
+  const Dim taps = product(trailing_sizes(weight, rank + 1));
+  const Value patches =
+      extract_patches(x, sliding_of(c, static_values(trailing_sizes(weight, rank))));
+  const Dims counts = trailing_sizes(patches, rank);
+  const Value products = matmul(reshape(weight, {groups, floor_div(weight.dim(0), groups), taps}),
+                                reshape(patches, {x.dim(0), groups, taps, product(counts)}));
+  const Value y = reshape(products, joined({x.dim(0), weight.dim(0)}, counts));
+  return c.has("bias") ? y + per_channel(c.tensor("bias"), x.rank()) : y;
+}
+
 Value convolve(const Call& c, bool transposed) {
   const Value weight = c.tensor("weight");
   const int64_t rank = weight.rank() - 2;
   const Batched input(c.self(), rank);
+  if (!transposed && !c["groups"].is_constant_number()) {
+    return input.restore(convolve_dynamic_groups(c, input.get(), weight));
+  }
   const Sliding sliding = sliding_of(c, fixed_kernel(c).value_or(Ints(rank, 1)));
   Attributes attributes = attributes_of(c, sliding);
   if (transposed) {
