@@ -2,7 +2,7 @@
 
     python fuzz/manifest.py FOLDER [LIBFUZZER'S OPTIONS]
 
-An input is one byte that picks a bundle, then a manifest for it. FOLDER keeps the corpus and findings.
+An input is one byte that picks a bundle, then a manifest for it. FOLDER keeps the corpus.
 """
 
 from __future__ import annotations
@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import atheris
+import torch
 
 ROOT = Path(__file__).parents[1]
 sys.path.insert(0, str(ROOT))
@@ -27,26 +28,35 @@ with atheris.instrument_imports(include=["opcast"]):
 
 from tools.mutate_archives import ARCHIVES, mutate_json  # noqa: E402
 
-# Between them, every kind of step.
+# With `halve`, they hold every kind of step.
 BUNDLES = {
     "torch-2.14/convnet.pt2": ["--torch-op=aten::conv2d"],
-    "torch-2.14/sizes.pt2": ["--torch-op=aten::reshape", "--torch-op=aten::view", "--int32"],
-    "torch-2.14/cond.pt2": ["--torch-op=aten::linear", "--torch-op=aten::mul"],
+    "torch-2.14/sizes.pt2": ["--torch-op=aten::arange", "--int32"],
+    "torch-2.14/cond.pt2": ["--torch-op=aten::linear"],
     "torch-2.13/counter.pt2": ["--torch-op=aten::add_", "--torch-op=aten::mul", "--state-io"],
-    "torch-2.14/loop.scripted.pt": ["--torch-op=aten::add", "--torch-op=aten::tanh"],
 }
 
 
-def write_bundles(folder: Path) -> list[Path]:
-    import torch
+def halve(x: torch.Tensor) -> torch.Tensor:
+    while bool(x.sum() > 1):
+        x = x.tanh() / 2
+    return x
 
+
+def write_bundles(folder: Path) -> list[Path]:
     specs = {e["file"]: e["inputs"] for e in json.loads((ARCHIVES / "manifest.json").read_text())}
     bundles = [folder / f"bundle-{index}" for index in range(len(BUNDLES) + 1)]
     for bundle, (name, words) in zip(bundles, BUNDLES.items(), strict=False):
         command = ["opcast", "partition", ARCHIVES / name, "-o", bundle, "--min-block-size=1", "-q"]
         subprocess.run([*command, *words, *(f"--input={s}" for s in specs[name])], check=True)
     # Only a bundle from Python describes a signature.
-    opcast.compile(torch.nn.GRU(2, 2).eval(), (torch.ones(3, 1, 2),)).save(bundles[-1])
+    looped = opcast.compile(
+        torch.jit.script(halve),
+        (torch.ones(3),),
+        min_block_size=1,
+        torch_executed_ops=["aten::tanh"],
+    )
+    looped.save(bundles[-1])
     return bundles
 
 

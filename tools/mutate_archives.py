@@ -27,7 +27,7 @@ ARCHIVES = Path(__file__).parents[1] / "tests" / "archives"
 SECONDS = 10
 ADDRESS_SPACE = 2 << 30
 NUMBERS = [0, 1, -1, 2, 3, -2, 7, 64, 255, 10**5, 2**31 - 1, -(2**31), 2**40, 2**63 - 1, -(2**63)]
-ODDITIES = [None, True, "", "x", [], {}, 0.5, float("inf"), float("nan"), [[]], 2**64]
+ODDITIES: list[Any] = [None, True, "", "x", [], {}, 0.5, float("inf"), float("nan"), [[]], 2**64]
 TOKEN = re.compile(rb"[A-Za-z_]\w*|-?\d+\.?\d*|\s+|.", re.DOTALL)
 BAD_SIGNS = ("Sanitizer", "runtime error:", "internal error", "out of memory")
 

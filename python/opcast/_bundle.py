@@ -19,6 +19,17 @@ from ._runtime import require_module
 from ._segment import NOT_IN_NUMPY, Segment, Values, as_array
 
 MANIFEST, CONSTANTS = "manifest.json", "constants.bin"
+# What Python and NumPy raise when a manifest's fields are not as the format has them.
+MALFORMED = (
+    OSError,
+    ValueError,
+    LookupError,
+    TypeError,
+    AttributeError,
+    ArithmeticError,
+    RecursionError,
+    SyntaxError,
+)
 _VERSION = 1
 _SIZE_FUNCTIONS: dict[str, Callable[[int, int], int]] = {
     "add": operator.add,
@@ -79,14 +90,7 @@ class Bundle:
             self._read()
         except Error:
             raise
-        except (
-            OSError,
-            ValueError,
-            LookupError,
-            TypeError,
-            AttributeError,
-            RecursionError,
-        ) as error:
+        except MALFORMED as error:
             raise FormatError(f"cannot read the bundle {folder}: {first_line(error)}") from error
 
     def _read(self) -> None:
@@ -122,7 +126,7 @@ class Bundle:
         dtype, path = port["dtype"], self.folder / CONSTANTS
         torch = require_module("torch", dtype) if dtype in NOT_IN_NUMPY else None
         item = np.dtype(f"i{getattr(torch, dtype).itemsize}" if torch else dtype)
-        count = math.prod(port["shape"])
+        count = math.prod(map(operator.index, port["shape"]))
         if item.kind not in "biufc" or not 0 <= count * item.itemsize <= path.stat().st_size:
             raise FormatError(f"{path} does not hold the constant '{port['name']}'")
         array = np.fromfile(path, item, count, offset=port["offset"]).reshape(port["shape"])

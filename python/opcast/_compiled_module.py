@@ -15,7 +15,7 @@ from typing import Any
 import torch
 
 from . import _native
-from ._bundle import CONSTANTS, MANIFEST, Bundle
+from ._bundle import CONSTANTS, MALFORMED, MANIFEST, Bundle
 from ._errors import FormatError, Note, WriteError, first_line
 from ._load import flat_inputs
 from ._runtime import is_tensor
@@ -57,7 +57,7 @@ class CompiledModule(torch.nn.Module):
             saved = {
                 p["name"]: as_tensor(bundle.read_tensor(p), None) for p in own.get("states", ())
             }
-        except (LookupError, TypeError, ValueError, AttributeError) as error:
+        except MALFORMED as error:
             raise FormatError(f"cannot read {bundle.folder}: {first_line(error)}") from error
         self._state_names = [name for name in bundle.states if own and name in bundle.input_names]
         # In a tuple, so that the original model does not become a submodule.

@@ -90,7 +90,9 @@ std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options,
   // No opset helps a model that cannot be lowered, so look at that once.
   Diagnostics diagnostics = {.strict = options.strict};
   try {
-    settle_torch_calls(*lower_model(model, options, diagnostics), options, diagnostics);
+    const std::unique_ptr<Graph> graph = lower_model(model, options, diagnostics);
+    check_boundary(*graph, diagnostics);
+    settle_torch_calls(*graph, options, diagnostics);
     diagnostics.throw_if_refused();
   } catch (const UnsupportedError&) {
     return std::nullopt;

@@ -14,7 +14,8 @@ namespace {
 
 using namespace std::string_view_literals;
 
-constexpr uint64_t kHeadBytes = 256;
+constexpr uint64_t kHeadBytes = 512;
+constexpr size_t kTarMark = 257;
 constexpr std::string_view kSaveIt =
     "In Python, build the model and load its weights; then call opcast.export(model, args, "
     "\"model.onnx\"), or torch.export.save(torch.export.export(model, args), \"model.pt2\")";
@@ -58,6 +59,11 @@ std::string describe_other_file(std::string_view head) {
   if (head.starts_with("\x1f\x8b") || has_at(head, 1, "7zXZ") || head.starts_with("BZh")) {
     return "compressed with gzip, xz or bzip2. Unpack it first";
   }
+  if (head.find_first_not_of('\0') == std::string_view::npos) {
+    return "blank at its start, as when a download has not finished. Copy or download it again";
+  }
+  if (has_at(head, kTarMark, "ustar")) return "a tar file. Unpack it first";
+  if (head.starts_with("{")) return cat("JSON, such as a model's configuration. ", kSaveIt);
   if (is_onnx(head)) return cat("an ONNX model already. ", kExpected);
   if (head.starts_with("\x80")) return cat("a Python pickle: it has no graph. ", kSaveIt);
   if (is_web_page(head)) {

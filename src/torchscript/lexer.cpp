@@ -3,13 +3,12 @@
 #include <utility>
 
 #include "support/error.h"
+#include "support/scan.h"
 
 namespace opcast::script {
 namespace {
 
 constexpr size_t kMaxTokens = 5'000'000;
-
-bool is_digit(char c) { return c >= '0' && c <= '9'; }
 
 bool is_letter(char c) {
   return (c >= 'a' && c <= 'z') || (c >= 'A' && c <= 'Z') || c == '_' ||

@@ -1,5 +1,6 @@
 """The native command, as a shell and a script see it."""
 
+import json
 import os
 import pty
 import resource
@@ -222,6 +223,16 @@ def test_partition_writes_a_bundle_that_runs(model, tmp_path):
     x = torch.randn(3, 3, 16, 16)
     expected = torch.export.load(model).module()(x)
     torch.testing.assert_close(opcast.load(tmp_path / "bundle")(x), expected, rtol=1e-3, atol=1e-4)
+
+
+@pytest.mark.parametrize("damage", [{"offset": 2**64}, {"shape": ["x", 2**40]}, {"dtype": "(,("}])
+def test_a_damaged_manifest_is_a_format_error(damage, model, tmp_path):
+    opcast_command("partition", model, "-o", tmp_path / "b", "--torch-op", "aten::linear")
+    manifest = json.loads((tmp_path / "b" / "manifest.json").read_text())
+    manifest["constants"][0] |= damage
+    (tmp_path / "b" / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(opcast.FormatError):
+        opcast.load(tmp_path / "b")
 
 
 def test_the_commands_in_the_manual_run(tmp_path):

@@ -2,6 +2,7 @@
 
 import io
 import json
+import tarfile
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
@@ -206,6 +207,9 @@ LOOK_ALIKES = {
     "empty": bytes,
     "truncated": lambda: sample("2.14/tied.pt2").read_bytes()[:-1000],
     "web page": lambda: b"\n<!DOCTYPE html><title>Sign in</title>",
+    "has not finished": lambda: bytes(1000),
+    "JSON": lambda: b'{"architectures": []}',
+    "tar file": lambda: tarfile.TarInfo("m.pt2").tobuf(),
     "Unzip it": lambda: zip_up({"m.pt2": sample("2.14/tied.pt2").read_bytes()}),
     "not a PyTorch archive": lambda: b"hello",
 }
