@@ -81,7 +81,9 @@ Value zeta_of_positive(Value s, Value q) {
 // Multiplies or adds until no element changes by more than `tolerance` of itself.
 Value converged(const Values& start, double tolerance, const IterationStep& step) {
   Builder& b = start[0].builder();
-  return loop(b, Value(), b.integer(1, DType::Bool), start, [&](Value index, const Values& now) {
+  // A target that narrows float64 may never come within the tolerance.
+  const Value most_steps = b.integer(1 << 15);
+  return loop(b, most_steps, b.integer(1, DType::Bool), start, [&](Value index, const Values& now) {
     const Values next = step(cast(index + 1, now[0].dtype()), now);
     return LoopStep{next, {}, any_of(greater(abs(next[0] - now[0]), abs(next[0]) * tolerance))};
   })[0];

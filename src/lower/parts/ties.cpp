@@ -26,7 +26,9 @@ Value places_in(Value rows) { return iota(rows.builder(), rows.dim(-1)); }
 
 // Where the n-th marked element of its row lies, counting from 1; anywhere if there is none.
 Value nth_marked(Value marks, Value n) {
-  const Value places = top_k(cast(marks, DType::F32), marks.dim(-1), -1).second;
+  // The keys are distinct, since not every runtime's TopK is stable.
+  const Value keys = as_count(marks) * marks.dim(-1) - places_in(marks);
+  const Value places = top_k(keys, marks.dim(-1), -1).second;
   return at(places, clamp(n - 1, 0, marks.dim(-1) - 1));
 }
 
