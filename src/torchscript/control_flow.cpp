@@ -153,8 +153,8 @@ void branch(Machine& machine, Scope& scope, Value condition, const std::function
   for (auto& [slot, form] : first.picture) {
     const auto other = second.picture.find(slot);
     if (other == second.picture.end()) continue;
-    const bool is_variable = slot.kind == Slot::Kind::Variable;
-    forms[slot] = is_variable ? separate(form, other->second) : unify(form, other->second);
+    const bool is_name = slot.kind == Slot::Kind::Variable || slot.kind == Slot::Kind::Attribute;
+    forms[slot] = is_name ? separate(form, other->second) : unify(form, other->second);
   }
   install(scope, forms, machine, emit_if(b, condition, forms, first, second), first_new_cell);
 }

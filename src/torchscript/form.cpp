@@ -78,6 +78,11 @@ Form describe_unfixed(Machine& machine, const Datum& datum) {
   }
   if (datum.is_tensor()) return describe_tensor(machine, datum.arg().handle());
   if (datum.is(Datum::Kind::Maybe)) return describe_parts(machine, Kind::Maybe, datum.items());
+  if (datum.is(Datum::Kind::Either)) {
+    Form form = describe_parts(machine, Kind::Either, datum.items());
+    form.reason = datum.text();
+    return form;
+  }
   if (datum.is(Datum::Kind::Tuple)) {
     Form form = describe_parts(machine, Kind::Tuple, datum.items());
     form.type = datum.tuple_type();
@@ -218,8 +223,8 @@ Form join_parts(const Form& a, const Form& b) {
 }
 
 Form join_unfixed(const Form& a, const Form& b) {
-  if (a.kind == Kind::Broken) return broken(a.reason);
-  if (b.kind == Kind::Broken) return broken(b.reason);
+  if (a.kind == Kind::Broken || a.kind == Kind::Either) return broken(a.reason);
+  if (b.kind == Kind::Broken || b.kind == Kind::Either) return broken(b.reason);
   if (a.kind == Kind::Maybe && b.kind != Kind::Maybe) return join_parts(a, with_presence(b, true));
   if (a.kind != Kind::Maybe && b.kind == Kind::Maybe) return join_parts(with_presence(a, true), b);
   if (is_list(a) && is_list(b) &&
@@ -247,18 +252,29 @@ Form either_of(bool is_first, Form first, Form second) {
   return form;
 }
 
+// Makes `other` one of the two cases of `either`, if it fits one, so that cases do not multiply.
+std::optional<Form> join_case(const Form& either, Form& other) {
+  for (const bool is_first : {true, false}) {
+    if (either.kind != Kind::Either) break;
+    const Form widened = either_of(is_first, is_first ? other : Form(), is_first ? Form() : other);
+    Form form = join_parts(either, widened);
+    if (find_broken(form) != nullptr) continue;
+    form.reason = either.reason;
+    other = widened;
+    return form;
+  }
+  return std::nullopt;
+}
+
 }  // namespace
 
 Form describe(Machine& machine, const Datum& datum) {
   const Machine::Descent descent(machine);
   if (datum.is(Datum::Kind::Undefined)) return {};
-  if (datum.is(Datum::Kind::Either)) {
-    const Datum chosen = machine.refined(datum);
-    return chosen.is(Datum::Kind::Either) ? broken(chosen.text()) : describe(machine, chosen);
-  }
+
   if (datum.is(Datum::Kind::Broken)) return broken(datum.text());
   Form form =
-      describe_unfixed(machine, datum.is(Datum::Kind::Maybe) ? machine.refined(datum) : datum);
+      describe_unfixed(machine, datum.is(Datum::Kind::Plain) ? datum : machine.refined(datum));
   form.fixed = datum;
   form.is_outer = predates_region(machine, datum);
   return form;
@@ -328,6 +344,8 @@ Form separate(Form& yes, Form& no) {
     return form;
   }
   if (!can_leave_a_branch(yes) || !can_leave_a_branch(no)) return form;
+  if (std::optional<Form> joined = join_case(yes, no)) return *joined;
+  if (std::optional<Form> joined = join_case(no, yes)) return *joined;
   Form either = either_of(true, portable(yes), portable(no));
   either.reason = *reason;
   yes = either_of(true, std::move(yes), {});

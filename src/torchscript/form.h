@@ -28,7 +28,7 @@ struct Form {
     Vector,    // a list of numbers
     // Made of `parts`.
     Maybe,
-    Either,  // only from `separate`
+    Either,
     Tuple,
     List,
     Dict,

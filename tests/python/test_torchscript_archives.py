@@ -158,3 +158,21 @@ def test_silero_vad_over_a_stream(rate, chunk):
         feed = {"x": x.numpy()} | {port.name: s for port, s in zip(ports, states, strict=True)}
         probability, *states = loaded.run(None, feed)
         assert_same([probability], [model(x, rate).detach().numpy()])
+
+
+def test_silero_vad_resets_when_the_rate_changes():
+    path = Path(pytest.importorskip("silero_vad").__file__).parent / "data/silero_vad.jit"
+    program = convert(path, ["x:float32[1,samples]", "sr:int"], state_io=True)
+    loaded, model = session(program.model_proto), torch.jit.load(path)
+    states = {
+        "_context": np.zeros([1, 0], np.float32),
+        "_last_sr": np.array(0),
+        "_state": np.zeros([2, 1, 128], np.float32),
+        "state_started": np.array(False),
+    }
+    for rate in (16000, 16000, 8000, 8000, 48000, 16000):
+        x = 0.3 * torch.randn(1, rate * 512 // 16000)
+        y, *following = loaded.run(None, {"x": x.numpy(), "sr": np.array(rate)} | states)
+        states = dict(zip(states, following, strict=True))
+        expected = [model(x, rate), model._state]
+        assert_same([y, states["_state"]], [each.detach().numpy() for each in expected])

@@ -347,7 +347,22 @@ class Cache(nn.Module):
         return self.seen.mean(0)
 
 
-@pytest.mark.parametrize("kind", [Counter, Cache])
+class Resetting(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.memory = torch.zeros(0)
+
+    def forward(self, x):
+        for i in range(2):
+            if x[i] > 0.8:
+                self.memory = torch.zeros(0)
+        if len(self.memory) == 0:
+            self.memory = torch.zeros(1, 3)
+        self.memory = self.memory + x
+        return self.memory * 2
+
+
+@pytest.mark.parametrize("kind", [Counter, Cache, Resetting])
 def test_state_becomes_inputs_and_outputs(kind):
     model = torch.jit.script(kind().eval())
     loaded = session(export(model, (torch.randn(3),), state_io=True).model_proto)

@@ -65,7 +65,7 @@ def _capture(architecture: Architecture, folder: Path) -> dict[str, Any]:
     torch.manual_seed(0)
     example = _inputs(architecture, {axis: both[0] for axis, both in architecture.sizes.items()})
     model = _prepared(architecture, example)
-    shapes = torch.export.ShapesCollection()  # type: ignore[no-untyped-call]
+    shapes = torch.export.ShapesCollection()
     for given, tensor in zip(architecture.inputs, example, strict=True):
         named = [i for i, axis in enumerate(given.shape) if isinstance(axis, str)]
         shapes[tensor] = dict.fromkeys(named, torch.export.Dim.AUTO)
