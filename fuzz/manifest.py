@@ -47,7 +47,15 @@ def write_bundles(folder: Path) -> list[Path]:
     specs = {e["file"]: e["inputs"] for e in json.loads((ARCHIVES / "manifest.json").read_text())}
     bundles = [folder / f"bundle-{index}" for index in range(len(BUNDLES) + 1)]
     for bundle, (name, words) in zip(bundles, BUNDLES.items(), strict=False):
-        command = ["opcast", "partition", ARCHIVES / name, "-o", bundle, "--min-block-size=1", "-q"]
+        command = [
+            "opcast",
+            "partition",
+            str(ARCHIVES / name),
+            "-o",
+            str(bundle),
+            "--min-block-size=1",
+            "-q",
+        ]
         subprocess.run([*command, *words, *(f"--input={s}" for s in specs[name])], check=True)
     # Only a bundle from Python describes a signature.
     looped = opcast.compile(

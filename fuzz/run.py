@@ -35,7 +35,13 @@ def joined(records: dict[str, bytes]) -> bytes:
 
 
 def lowered(build: Path, archive: str, specs: list[str]) -> bytes:
-    command = [build / "opcast", "convert", ARCHIVES / archive, "-o", build / "seed.onnx"]
+    command: list[str | Path] = [
+        build / "opcast",
+        "convert",
+        ARCHIVES / archive,
+        "-o",
+        build / "seed.onnx",
+    ]
     options = ["--dump-after=lower", *(f"--input={spec}" for spec in specs)]
     dump = subprocess.run([*command, *options], capture_output=True, check=True).stderr
     return dump[dump.index(b"graph(") : dump.rindex(b"\n}") + 2]
