@@ -138,3 +138,8 @@ def test_dropout_in_training_drops_and_rescales():
         assert 0.1 < (dropped == 0).mean() < 0.3
     assert (channels == channels[..., :1]).all()
     assert (elements != elements[..., :1]).any()
+
+
+def test_half_precision_attention_keeps_its_scores_in_float32():
+    inputs = tuple((5 * torch.randn(3, 4, 4, 6, 8)).half())
+    check(torch.nn.functional.scaled_dot_product_attention, [inputs], rtol=1e-2, atol=1e-2)

@@ -26,8 +26,9 @@ class Runtime:
 _UNCOMMON = ("uint16", "uint32", "uint64", "bfloat16")
 
 
-def _serves(first: int, last: int, version: int) -> bool:
+def _serves(kernel_range: tuple[int, int], version: int) -> bool:
     """A kernel whose range has no end serves only the operator version that it starts at."""
+    first, last = kernel_range
     return version == first or first < version <= last < 2**31 - 1
 
 
@@ -54,8 +55,7 @@ def _onnxruntime() -> Runtime:
         types = [
             name
             for kernel in kernels
-            if kernel.op_name == schema.name
-            and _serves(*kernel.version_range, schema.since_version)
+            if kernel.op_name == schema.name and _serves(kernel.version_range, schema.since_version)
             for name in kernel.type_constraints.get(variable, [])
         ]
         return dtypes_of(re.findall(r"tensor\(\w+\)", " ".join(types)))
