@@ -20,7 +20,9 @@ from pathlib import Path
 from measuring import best_of_three, copy_cost, describe_machine, find_opcast, measure, print_table
 
 HERE = Path(__file__).parent
+USUAL = ["resnet50", "bert", "gpt2"]
 PEERS = ("default", "older")
+NEWEST = "opcast, default opset"
 
 Figures = dict[str, float]  # by tool
 Results = dict[str, Figures]  # by model
@@ -45,11 +47,13 @@ def measure_model(folder: Path, options: argparse.Namespace) -> dict[str, Figure
         "opcast": best_of_three([*convert, "--opset", str(options.opset)], output),
         **{peer: measure(command(peer), folder / f"{peer}.log") for peer in PEERS},
     }
+    nodes = figures("nodes")
+    measure([*convert[:-1], folder / f"{NEWEST}.onnx"], folder / "newest.log")
     return {
         "file": {tool: cost.seconds for tool, cost in costs.items() if cost},
         "memory": {tool: cost.megabytes for tool, cost in costs.items() if cost},
         "live": live,
-        "nodes": figures("nodes"),
+        "nodes": nodes,
         "inference": figures("inference"),
     }
 
@@ -71,9 +75,20 @@ def report(
         [model, *map(figures.get, tools), *(column[i] for column in columns)]
         for i, (model, figures) in enumerate(results.items())
     ]
-    known = [[value for value in column if value] for column in columns]
-    means = [statistics.geometric_mean(values) if values else None for values in known]
-    rows.append(["geometric mean", *[""] * len(tools), *means])
+    groups = {"geometric mean": list(results)}
+    if set(USUAL) < set(results):
+        groups[f"of {', '.join(USUAL)}"] = USUAL
+    for label, models in groups.items():
+        known = [
+            [
+                value
+                for model, value in zip(results, column, strict=True)
+                if value and model in models
+            ]
+            for column in columns
+        ]
+        means = [statistics.geometric_mean(values) if values else None for values in known]
+        rows.append([label, *[""] * len(tools), *means])
     print_table(title, ["model", *tools, *ratios], rows)
 
 
@@ -96,7 +111,11 @@ def report_all(results: dict[str, Results], options: argparse.Namespace) -> None
             "Live module to ONNX (s)",
             results["live"],
             ["torch.export", "opcast", "default", traced, "older"],
-            {"default / opcast": (("default",), ours), "older / opcast": (("older",), (traced,))},
+            {
+                "default / opcast": (("default",), ours),
+                "older / opcast": (("older",), (traced,)),
+                "compiling / torch.export": (("compiling",), ("torch.export",)),
+            },
         )
     slimmed = [f"{tool} + onnxslim" for tool in tools] if options.slim else []
     against_slimmed = (
@@ -104,7 +123,10 @@ def report_all(results: dict[str, Results], options: argparse.Namespace) -> None
     )
     report("Nodes", results["nodes"], tools + slimmed, {**against_peers, **against_slimmed})
     report(
-        "Inference in onnxruntime, one thread (ms)", results["inference"], tools, {**against_peers}
+        "Inference in onnxruntime, one thread (ms)",
+        results["inference"],
+        [*tools, NEWEST],
+        {**against_peers, "at the default opset": ((NEWEST,), PEERS)},
     )
 
 
@@ -141,13 +163,13 @@ def all_model_names() -> list[str]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("models", nargs="*", default=["resnet50", "bert", "gpt2"])
+    parser.add_argument("models", nargs="*", default=USUAL)
     parser.add_argument("--all", action="store_true", help="all sixteen reference models")
     parser.add_argument("--small", action="store_true", help="their small configurations")
     parser.add_argument("--opset", type=int, default=18)
     parser.add_argument("--no-live", dest="live", action="store_false", help="skip live exports")
     parser.add_argument("--slim", action="store_true", help="also run onnxslim on every output")
-    parser.add_argument("--plot", type=Path, metavar="FILE.svg")
+    parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="of the usual three")
     options = parser.parse_args()
 
     results: dict[str, Results] = defaultdict(dict)
@@ -160,7 +182,7 @@ def main() -> None:
                 results[quantity][model] = figures
     report_all(results, options)
     if options.plot:
-        options.plot.write_text(plot(results["file"]))
+        options.plot.write_text(plot({m: f for m, f in results["file"].items() if m in USUAL}))
 
 
 if __name__ == "__main__":

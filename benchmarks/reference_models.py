@@ -27,8 +27,8 @@ class Reference:
     is_pretrained: bool = False
 
     def export_shapes(self) -> Any:
-        """`dynamic_shapes` as torch.export takes them."""
-        return tuple(dict.fromkeys(axes, torch.export.Dim.DYNAMIC) for axes in self.dynamic_shapes)
+        """`dynamic_shapes` for plain torch.export, which pins the time axis of an LSTM."""
+        return tuple(dict.fromkeys(axes, torch.export.Dim.AUTO) for axes in self.dynamic_shapes)
 
 
 class _Text(nn.Module):

@@ -96,6 +96,24 @@ def check_heavy_model(folder: Path) -> None:
     np.testing.assert_allclose(actual, case["expected"], rtol=1e-3, atol=1e-3)
 
 
+def export_live_model(folder: Path, dtype: str) -> None:
+    """Leaves the megabytes that a first export adds to its process at the peak."""
+    import resource
+
+    import torch
+
+    import opcast
+
+    def peak() -> float:
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+
+    kind = getattr(torch, dtype)
+    model = torch.nn.Sequential(*(torch.nn.Linear(4096, 4096, dtype=kind) for _ in range(24)))
+    before = peak()
+    opcast.export(model.eval(), torch.ones(1, 2, 4096, dtype=kind), folder / "live.onnx")
+    (folder / "added.txt").write_text(str(peak() - before))
+
+
 def apart(step: Callable[..., None], *arguments: object) -> bool:
     """Runs a step in a fresh process, so that this one stays small."""
     process = multiprocessing.get_context("spawn").Process(target=step, args=arguments)
@@ -120,6 +138,11 @@ def heavy_row(folder: Path, gigabytes: float) -> Row:
     return [archive.stat().st_size / 1e9, copy.seconds if copy else None, *figures, verdict]
 
 
+def live_row(folder: Path, dtype: str) -> Row:
+    succeeded = apart(export_live_model, folder, dtype)
+    return [dtype, float((folder / "added.txt").read_text()) if succeeded else None]
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nodes", type=int, nargs="*", default=[10, 10_000, 100_000])
@@ -135,6 +158,8 @@ def main() -> None:
             rows = [[f"{count:,}", *convert(folder / f"{count}.pt2")] for count in options.nodes]
             print_table("Deep graphs", ["nodes", "opcast (s)", "peak memory (MB)"], rows)
         if options.gigabytes:
+            rows = [live_row(folder, dtype) for dtype in ("float32", "float16", "bfloat16")]
+            print_table("A live module of 403M parameters", ["dtype", "memory added (MB)"], rows)
             header = ["archive (GB)", "cp (s)", "opcast (s)", "peak memory (MB)", "matches PyTorch"]
             print_table("Heavy models", header, [heavy_row(folder, n) for n in options.gigabytes])
 

@@ -46,6 +46,8 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
     import numpy as np
     import reference_models
     import torch
+    from sympy.core.cache import clear_cache
+    from torch._subclasses import FakeTensorMode
 
     import opcast
 
@@ -73,17 +75,14 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
     (folder / "axes.json").write_text(json.dumps(reference.dynamic_shapes))
     shapes = reference.export_shapes()
     figures: Figures = {}
-
-    def save_program() -> None:
-        program = torch.export.export(reference.model, example, dynamic_shapes=shapes)
-        torch.export.save(program, folder / "model.pt2")
+    program = torch.export.export(reference.model, example, dynamic_shapes=shapes)
+    torch.export.save(program, folder / "model.pt2")
 
     def save_trace() -> None:
         with torch.no_grad():
             traced = torch.jit.trace(reference.model, example, check_trace=False)
         torch.jit.save(traced, folder / "model.pt")
 
-    _try({}, "torch.export.save", partial(_seconds, save_program))
     _try({}, "torch.jit.save", partial(_seconds, save_trace))
     if options.live:
         # Whichever tool went first would otherwise pay for the imports that they share.
@@ -95,9 +94,15 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
         for tool, export in exporters(tiny).items():
             _try({}, tool, partial(_seconds, export))
         for tool, export in exporters(reference).items():
+            # Nor may one profit from the sizes that another has worked out.
+            clear_cache()
+            FakeTensorMode.cache_clear()
             _try(figures, tool, partial(_seconds, export))
             for written in folder.glob("live.onnx*"):
                 written.unlink()
+        figures["compiling"] = _seconds(
+            partial(opcast.export, program, opset_version=options.opset)
+        )
     return figures
 
 

@@ -8,7 +8,9 @@ configure_package_config_file(${CMAKE_CURRENT_LIST_DIR}/opcastConfig.cmake.in op
   PATH_VARS CMAKE_INSTALL_INCLUDEDIR CMAKE_INSTALL_LIBDIR)
 write_basic_package_version_file(opcastConfigVersion.cmake COMPATIBILITY SameMinorVersion)
 
-install(TARGETS opcast opcast_core)
+install(TARGETS opcast COMPONENT command)
+set(CMAKE_INSTALL_DEFAULT_COMPONENT_NAME library)
+install(TARGETS opcast_core)
 install(DIRECTORY ${PROJECT_SOURCE_DIR}/include/opcast TYPE INCLUDE)
 install(FILES ${PROJECT_BINARY_DIR}/opcastConfig.cmake
               ${PROJECT_BINARY_DIR}/opcastConfigVersion.cmake
