@@ -49,12 +49,14 @@ def measure_model(folder: Path, options: argparse.Namespace) -> dict[str, Figure
     }
     nodes = figures("nodes")
     measure([*convert[:-1], folder / f"{NEWEST}.onnx"], folder / "newest.log")
+    inference = figures("inference")
     return {
         "file": {tool: cost.seconds for tool, cost in costs.items() if cost},
         "memory": {tool: cost.megabytes for tool, cost in costs.items() if cost},
         "live": live,
-        "nodes": nodes,
-        "inference": figures("inference"),
+        # A file that does not run is no yardstick.
+        "nodes": {tool: n for tool, n in nodes.items() if tool.partition(" + ")[0] in inference},
+        "inference": inference,
     }
 
 

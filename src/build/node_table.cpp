@@ -1,6 +1,7 @@
 #include "build/node_table.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "tensor/elements.h"
 
@@ -64,22 +65,30 @@ size_t NodeTable::hash(const Node& node) {
 }
 
 Node* NodeTable::find(const Node& node, size_t hash) const {
-  for (auto [at, end] = nodes_.equal_range(hash); at != end; ++at) {
-    if (computes_the_same(*at->second, node)) return at->second;
+  for (size_t at = newest_[bucket_of(hash)]; at != 0; at = entries_[at - 1].older) {
+    const Entry& entry = entries_[at - 1];
+    if (entry.hash == hash && computes_the_same(*entry.node, node)) return entry.node;
   }
   return nullptr;
 }
 
+void NodeTable::link(size_t position) {
+  Entry& entry = entries_[position - 1];
+  entry.older = std::exchange(newest_[bucket_of(entry.hash)], position);
+}
+
 void NodeTable::insert(Node* node, size_t hash) {
-  nodes_.emplace(hash, node);
-  log_.emplace_back(hash, node);
+  if (2 * entries_.size() >= newest_.size()) {
+    newest_.assign(4 * newest_.size(), 0);
+    for (size_t position = 1; position <= entries_.size(); ++position) link(position);
+  }
+  entries_.push_back({hash, node, 0});
+  link(entries_.size());
 }
 
 void NodeTable::forget_since(size_t mark) {
-  for (; log_.size() > mark; log_.pop_back()) {
-    auto at = nodes_.equal_range(log_.back().first).first;
-    while (at->second != log_.back().second) ++at;
-    nodes_.erase(at);
+  for (; entries_.size() > mark; entries_.pop_back()) {
+    newest_[bucket_of(entries_.back().hash)] = entries_.back().older;
   }
 }
 

@@ -2,8 +2,6 @@
 #pragma once
 
 #include <cstddef>
-#include <unordered_map>
-#include <utility>
 #include <vector>
 
 #include "ir/graph.h"
@@ -21,12 +19,25 @@ class NodeTable {
   Node* find(const Node& node, size_t hash) const;
   void insert(Node* node, size_t hash);
 
-  size_t mark() const { return log_.size(); }
+  size_t mark() const { return entries_.size(); }
   void forget_since(size_t mark);
 
  private:
-  std::unordered_multimap<size_t, Node*> nodes_;
-  std::vector<std::pair<size_t, Node*>> log_;
+  // Positions in `entries_` count from 1, so that 0 ends a chain.
+  struct Entry {
+    size_t hash;
+    Node* node;
+    size_t older;  // in the same bucket
+  };
+
+  size_t bucket_of(size_t hash) const {
+    return (hash * 0x9E3779B97F4A7C15U >> 32U) & (newest_.size() - 1);
+  }
+  void link(size_t position);
+
+  // Flat, since a node-based map took a tenth of the time of a large graph.
+  std::vector<Entry> entries_;
+  std::vector<size_t> newest_ = std::vector<size_t>(64);  // of each bucket; a power of two of them
 };
 
 }  // namespace opcast

@@ -3,6 +3,9 @@
 #include <array>
 #include <atomic>
 #include <csignal>
+#ifdef __GLIBC__
+#include <malloc.h>
+#endif
 
 #include "api/conversion.h"
 #include "cli/commands.h"
@@ -103,5 +106,10 @@ int run_command(const Strings& words) {
 }  // namespace opcast::cli
 
 int main(int argc, char** argv) {
+#ifdef __GLIBC__
+  // A graph is millions of small blocks. Merging freed ones late, all at once, misses the cache.
+  mallopt(M_MXFAST, 0);
+  mallopt(M_TOP_PAD, 8 << 20);
+#endif
   return opcast::cli::run_command({argv + std::min(argc, 1), argv + argc});
 }

@@ -120,14 +120,15 @@ class SchemaTable {
   }
 
   const std::vector<Schema>& overloads(std::string_view name) {
+    const std::lock_guard lock(mutex_);
+    if (const auto known = parsed_.find(name); known != parsed_.end()) return known->second;
     auto line = std::ranges::lower_bound(lines_, name, {}, name_on);
     if (line == lines_.end() || name_on(*line) != name) return none_;
-    const std::lock_guard lock(mutex_);
-    const auto [entry, is_new] = parsed_.try_emplace(name_on(*line));
-    for (; is_new && line != lines_.end() && name_on(*line) == name; ++line) {
-      entry->second.push_back(parse_schema(*line));
+    std::vector<Schema>& schemas = parsed_[name_on(*line)];
+    for (; line != lines_.end() && name_on(*line) == name; ++line) {
+      schemas.push_back(parse_schema(*line));
     }
-    return entry->second;
+    return schemas;
   }
 
  private:

@@ -52,7 +52,11 @@ struct GraphFields {
 class Encoder {
  public:
   Encoder(const Graph& graph, const WriteOptions& options)
-      : graph_(graph), options_(options), names_(graph.value_count()) {}
+      : graph_(graph),
+        options_(options),
+        names_(graph.value_count()),
+        value_names_(graph.value_count()),
+        node_names_(graph.value_count()) {}
 
   EncodedModel encode() {
     GraphFields fields;

@@ -11,6 +11,8 @@ namespace opcast {
 
 class UniqueNames {
  public:
+  explicit UniqueNames(size_t expected = 0) : repeats_(expected) {}
+
   // False if the name is taken.
   bool claim(const std::string& name) { return repeats_.try_emplace(name, 0).second; }
 
