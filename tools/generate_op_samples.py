@@ -50,6 +50,8 @@ class Recorder(TorchDispatchMode):
         call = (op, pytree.tree_map_only(torch.Tensor, torch.clone, args), kwargs or {})
         result = op(*args, **(kwargs or {}))
         name = op._schema.name
+        if "_backward" in name:
+            return result
         if name not in self.calls or oddity(call) < oddity(self.calls[name]):
             self.calls[name] = call
         return result
@@ -97,7 +99,21 @@ def layer_calls() -> Iterator[tuple[Any, Any, Any]]:
     yield aten.type_as, (image, image.long()), {}
     for op in (aten.__and__, aten.__or__, aten.__xor__, aten.__lshift__, aten.__rshift__):
         yield op, (image.long(), image.long()), {}
+    for op in (aten.reflection_pad1d, aten.replication_pad1d):
+        yield op, (image[0], [1, 1]), {}
+    for op in (aten.reflection_pad3d, aten.replication_pad3d):
+        yield op, (image, [1] * 6), {}
+    for op in (torch.bartlett_window, torch.kaiser_window, torch.fft.fftfreq, torch.fft.rfftfreq):
+        yield op, (8,), {}
+    for op in (aten.contiguous, aten.rand_like, aten.exponential, aten.cauchy, aten.log_normal):
+        yield op, (image,), {}
+    yield aten.fake_quantize_per_tensor_affine, (image, 0.1, 0, 0, 255), {}
+    yield aten._weight_norm, (image, torch.rand(2, 1, 1, 1)), {}
+    yield aten._upsample_bicubic2d_aa, (image, [3, 3], False), {}
+    yield torch.onnx.ops.attention, (image, image, image), {}
+    yield torch.onnx.ops.rotary_embedding, (image, *torch.rand(2, 2, 6, 3)), {}
     boxes = torch.rand(3, 5)
+    yield torchvision.ops.ps_roi_align, (image, boxes, 2), {}
     yield torchvision.ops.nms, (boxes[:, 1:], boxes[:, 0], 0.5), {}
     for pool in (torchvision.ops.roi_align, torchvision.ops.roi_pool):
         yield pool, (image, boxes, 2), {}
@@ -145,12 +161,13 @@ def other_dtypes(op: Any, args: Any, kwargs: Any) -> list[str]:
 def main() -> None:
     warnings.simplefilter("ignore")
     torch.manual_seed(0)
-    recorder = Recorder()
+    whole, parts = Recorder(), Recorder()
     for function, args, kwargs in itertools.chain(layer_calls(), database_calls()):
-        with contextlib.suppress(Exception), torch.inference_mode(), recorder:
-            function(*args, **kwargs)
+        for mode, recorder in ((torch.inference_mode, whole), (torch.no_grad, parts)):
+            with contextlib.suppress(Exception), mode(), recorder:
+                function(*args, **kwargs)
     lines = []
-    for _, (op, args, kwargs) in sorted(recorder.calls.items()):
+    for _, (op, args, kwargs) in sorted((parts.calls | whole.calls).items()):
         with torch.inference_mode():
             dtypes = other_dtypes(op, args, kwargs)
         named = {name: encoded(value) for name, value in kwargs.items()}
