@@ -50,7 +50,7 @@ class Recorder(TorchDispatchMode):
         call = (op, pytree.tree_map_only(torch.Tensor, torch.clone, args), kwargs or {})
         result = op(*args, **(kwargs or {}))
         name = op._schema.name
-        if "_backward" in name:
+        if "_backward" in name or result is None:
             return result
         if name not in self.calls or oddity(call) < oddity(self.calls[name]):
             self.calls[name] = call
