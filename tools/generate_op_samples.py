@@ -103,7 +103,7 @@ def layer_calls() -> Iterator[tuple[Any, Any, Any]]:
         yield op, (image[0], [1, 1]), {}
     for op in (aten.reflection_pad3d, aten.replication_pad3d):
         yield op, (image, [1] * 6), {}
-    for op in (torch.bartlett_window, torch.kaiser_window, torch.fft.fftfreq, torch.fft.rfftfreq):
+    for op in (aten.bartlett_window, aten.kaiser_window, aten.fft_fftfreq, aten.fft_rfftfreq):
         yield op, (8,), {}
     for op in (aten.contiguous, aten.rand_like, aten.exponential, aten.cauchy, aten.log_normal):
         yield op, (image,), {}

@@ -50,7 +50,7 @@ def agrees(sample: Sample, dtype: str, got: Array, wanted: Array) -> bool:
 
 @cache
 def expected(op: str, dtype: str, trial: str) -> list[Array]:
-    return expected_outputs(SAMPLES[op], dtype, trial)
+    return list(expected_outputs(SAMPLES[op], dtype, trial))
 
 
 def passes(runtime: Runtime, probe: Probe, trial: str) -> bool:

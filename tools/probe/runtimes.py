@@ -58,7 +58,7 @@ def _onnxruntime() -> Runtime:
             if kernel.op_name == schema.name and _serves(kernel.version_range, schema.since_version)
             for name in kernel.type_constraints.get(variable, [])
         ]
-        return dtypes_of(re.findall(r"tensor\(\w+\)", " ".join(types)))
+        return list(dtypes_of(re.findall(r"tensor\(\w+\)", " ".join(types))))
 
     return Runtime(onnxruntime.__version__, run, registered)
 
