@@ -117,7 +117,9 @@ class ScriptReference:
             return tuple(self._argument(part, name, leaves, later) for part in kind.elements())
         if isinstance(kind, torch.ListType | torch.DictType):
             is_list, items = isinstance(kind, torch.ListType), {}
-            element = kind.containedTypes()[-1]
+            element = (
+                kind.getElementType() if isinstance(kind, torch.ListType) else kind.getValueType()
+            )
             by_name = leaves[0][0].startswith(name)
             while leaves and (leaves[0][0].startswith(name) if by_name else len(leaves) > later):
                 key = leaves[0][0].removeprefix(name)[by_name:]
