@@ -182,6 +182,7 @@ def main() -> None:
             folder.mkdir()
             for quantity, figures in measure_model(folder, options).items():
                 results[quantity][model] = figures
+                print(f"  {quantity}: {json.dumps(figures)}", file=sys.stderr)
     report_all(results, options)
     if options.plot:
         options.plot.write_text(plot({m: f for m, f in results["file"].items() if m in USUAL}))

@@ -126,6 +126,7 @@ std::vector<TensorId> Memory::written_since(const Snapshot& snapshot) const {
     if (index < snapshot.tensors && entries_[index].base == index) bases.insert(index);
   }
   std::vector<TensorId> names;
+  names.reserve(bases.size());
   for (const Index base : bases) names.push_back(entries_[base].name);
   return names;
 }

@@ -25,6 +25,7 @@ class SegmentCopier {
   void copy_node(const Node& node) {
     const Values inputs = copies_of(node.inputs);
     std::vector<Region> regions;
+    regions.reserve(node.regions.size());
     for (const Region& region : node.regions) regions.push_back(copy_region(region));
     builder_.set_origin(node.origin);
     const Values outputs = builder_.emit_typed(node.op, inputs, node.attributes,

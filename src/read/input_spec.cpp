@@ -86,7 +86,8 @@ class SpecParser {
     const size_t before = name.rfind(':');
     const bool is_bare_shape =
         !type.empty() && !find_dtype(type.substr(0, type.find_first_of("[(= ")));
-    if (is_bare_shape && (spec_.dtype = find_dtype(trimmed(name.substr(before + 1))))) {
+    if (is_bare_shape) spec_.dtype = find_dtype(trimmed(name.substr(before + 1)));
+    if (is_bare_shape && spec_.dtype) {
       name = before == kNowhere ? "" : trimmed(name.substr(0, before));
     }
     if (name.find_first_of("])") != kNowhere && name.find(':') != kNowhere) {

@@ -121,7 +121,7 @@ void lower_module(const SavedModule& saved, Lowering& lowering) {
 }  // namespace
 }  // namespace script
 
-FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights, CallTyper typer) {
+FrontEnd torchscript_front_end(const Archive& archive, LiveWeights live_weights, CallTyper typer) {
   const auto saved = std::make_shared<const script::SavedModule>(script::SavedModule{
       archive, std::move(live_weights), std::move(typer), script::dialect_of(archive),
       read_pickle(archive, "data.pkl", "data/"),

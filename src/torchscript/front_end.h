@@ -15,7 +15,7 @@ namespace opcast {
 using LiveWeights = std::map<std::string, Tensor>;
 
 // Throws FormatError for a damaged file.
-FrontEnd torchscript_front_end(Archive archive, LiveWeights live_weights = {},
+FrontEnd torchscript_front_end(const Archive& archive, LiveWeights live_weights = {},
                                CallTyper typer = {});
 
 }  // namespace opcast

@@ -152,7 +152,7 @@ class InputMaker {
         key = key.substr(0, key.find('.'));
       if (key.empty()) fail(cat("an entry of ", path, " needs its key as its name"));
       if (is_dict) cell.keys.push_back(dict_key(type_head(type.operands[1]), key));
-      cell.items.push_back(make(type.operands.back(), path + "." + key));
+      cell.items.push_back(make(type.operands.back(), cat(path, ".", key)));
     }
     return machine_.heap.add(std::move(cell));
   }

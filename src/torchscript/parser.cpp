@@ -19,7 +19,7 @@ class Parser {
     while (peek().kind != Token::Kind::End) {
       if (accept("class")) {
         const std::string name = word();
-        file_.classes[name] = class_body(package + "." + name);
+        file_.classes[name] = class_body(cat(package, ".", name));
       } else if (at("def")) {
         Function parsed = function();
         file_.functions[parsed.name] = std::move(parsed);

@@ -142,6 +142,7 @@ void commit_together(
     const std::vector<PendingFile*>& parts,
     const std::function<PendingFile(const std::vector<std::string>& names)>& write_index) {
   std::vector<std::string> names;
+  names.reserve(parts.size());
   for (const PendingFile* part : parts) names.push_back(file_name_of(part->path_));
   PendingFile index = write_index(names);
   // What a full disk can refuse comes before the first commit.
@@ -158,6 +159,7 @@ void commit_together(
   write_index(names).commit();
   // The index on disk now names the temporary files, so a failure must leave them there.
   std::vector<std::string> in_use;
+  in_use.reserve(parts.size());
   for (PendingFile* part : parts) in_use.push_back(std::exchange(part->temporary_, {}));
   for (size_t i = 0; i < parts.size(); ++i) also_name(in_use[i], parts[i]->path_);
   index.commit();

@@ -124,6 +124,7 @@ Value grid_as_rounded(Value grid, const Dims& sizes, const GridSampling& how) {
 Value sample_grid(Value x, Value grid, const GridSampling& how) {
   const int64_t rank = x.rank() - 2;
   std::vector<Taps> axes;
+  axes.reserve(static_cast<size_t>(rank));
   for (int64_t i = 0; i < rank; ++i) {
     axes.push_back(grid_taps(select(widened(grid), -1, rank - 1 - i), x.dim(i + 2), how));
   }

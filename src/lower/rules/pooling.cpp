@@ -149,6 +149,7 @@ std::optional<Sliding> even_sliding(const Dims& sizes, const Dims& counts) {
 
 std::vector<Windows> uneven_windows(Builder& b, const Dims& sizes, const Dims& counts) {
   std::vector<Windows> windows;
+  windows.reserve(sizes.size());
   for (size_t i = 0; i < sizes.size(); ++i) {
     windows.push_back(adaptive_windows(b, sizes[i], counts[i]));
   }
