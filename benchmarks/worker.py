@@ -79,8 +79,8 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
     torch.export.save(program, folder / "model.pt2")
 
     def save_trace() -> None:
-        with torch.no_grad():
-            traced = torch.jit.trace(reference.model, example, check_trace=False)
+        # With gradients, or attention takes a fused kernel that the older exporter lacks.
+        traced = torch.jit.trace(reference.model, example, check_trace=False)
         torch.jit.save(traced, folder / "model.pt")
 
     _try({}, "torch.jit.save", partial(_seconds, save_trace))

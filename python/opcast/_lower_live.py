@@ -195,7 +195,9 @@ def _prepare_trace(
         notes.append(Note("capture", message, fallback_from.origin))
     notes += [Note("capture", baked, origin) for origin in trace.baked]
     if not trace.baked:
-        doubts = _trace.check_other_sizes(job.model, job.call, job.sizer, trace)
+        doubts = _trace.check_other_sizes(
+            job.model, job.call, job.sizer, trace, is_thorough=bool(earlier)
+        )
         if doubts and must_vary:
             raise refused(*earlier)
         notes += doubts

@@ -14,7 +14,6 @@ from typing import Any
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from ._errors import Origin
 from ._source import current_origin, only_validates
@@ -35,6 +34,7 @@ _VALUES_TO_PYTHON = _names(
     "tolist numpy equal allclose is_nonzero tensor new_tensor data_ptr"
 )
 _SHAPE_TO_PYTHON = _names("__len__ __iter__ unbind split chunk")
+_SIZES_IN_SILENCE = _names("stride storage_offset is_contiguous is_same_size nbytes squeeze")
 _READ_ONLY_THE_SHAPE = _names(
     "__len__ size shape numel nelement stride zeros_like ones_like empty_like full_like"
 )
@@ -47,12 +47,15 @@ _SHAPED_BY_OPTIONS = _names("narrow topk view reshape expand repeat zeros ones f
 
 
 def _tensors(value: Any) -> list[torch.Tensor]:
-    tensors = []
-    for leaf in pytree.tree_leaves(value, is_leaf=lambda item: isinstance(item, torch.Size)):
-        parts = (leaf.start, leaf.stop, leaf.step) if isinstance(leaf, slice) else leaf
-        candidates = parts if isinstance(parts, tuple) else (parts,)
-        tensors += [part for part in candidates if isinstance(part, torch.Tensor)]
-    return tensors
+    if isinstance(value, torch.Tensor):
+        return [value]
+    if isinstance(value, slice):
+        value = (value.start, value.stop, value.step)
+    elif isinstance(value, dict):
+        value = tuple(value.values())
+    if isinstance(value, tuple | list):
+        return [tensor for item in value for tensor in _tensors(item)]
+    return []
 
 
 def _checks_recurrent_state() -> bool:
@@ -66,11 +69,15 @@ def _checks_recurrent_state() -> bool:
 
 
 class DataWatcher(TorchFunctionMode):
-    """`baked` collects the lines where input data left the trace."""
+    """`baked` collects the lines where input data left the trace.
+
+    `reads_sizes` says that sizes may have left it in a way that the tracer does not warn of.
+    """
 
     def __init__(self, inputs: Sequence[torch.Tensor], functions: Mapping[Any, Any]) -> None:
         super().__init__()
         self.baked: list[Origin | None] = []
+        self.reads_sizes = False
         self._functions = functions
         self._read: set[int] = set()
         # By storage, so that views and writes through them are followed. Holding on to each
@@ -148,6 +155,8 @@ class DataWatcher(TorchFunctionMode):
             if origin not in self.baked and not only_validates(origin):
                 self.baked.append(origin)
         result = self._functions.get(func, func)(*args, **kwargs)
+        self.reads_sizes |= name in _SHAPE_TO_PYTHON or name in _SIZES_IN_SILENCE
+        self.reads_sizes |= type(result) in (tuple, list)  # as many pieces as a size gives
         outputs = _tensors(args[0] if name == "__setitem__" else result)
         if outputs:
             self._read.update(map(id, _tensors((args, kwargs))))

@@ -10,12 +10,14 @@ from typing import Any
 
 import torch
 from torch.jit._fuser import optimized_execution
+from torch.jit._trace import TracerWarning
 
 from ._axes import Sizer, by_name
 from ._compare import agree
 from ._errors import Note, Origin, Refusal, refused
 from ._model_state import Attributes, as_result, run_eagerly, state_restored
 from ._patching import wrapped
+from ._source import only_validates, origin_at
 from ._structure import Call, Tree, result_tree
 from ._taint import DataWatcher
 
@@ -26,6 +28,7 @@ class Trace:
     result: Tree
     baked: list[Origin | None]
     notes: list[Note]
+    reads_sizes: bool  # Python may have seen a size, and so the trace may hold for no other
 
 
 class _Flat(torch.nn.Module):
@@ -72,8 +75,8 @@ def trace_module(
 ) -> Trace:
     """`functions` replace the ops that are their keys. Use it while `capturing`."""
     results: list[Tree] = []
-    baked: list[Origin | None] = []
     notes: list[Note] = []
+    watchers: list[DataWatcher] = []
 
     def _call_model(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         attributes = Attributes(model)
@@ -83,7 +86,7 @@ def trace_module(
         ):
             args, kwargs = call.arguments(tensors)
             results.append(result_tree(model(*args, **kwargs)))
-        baked.extend(watcher.baked)
+        watchers.append(watcher)
         for name, old in attributes.replaced_tensors():
             if watcher.has_read(old):
                 message = f"the model assigns to '{name}'; the export starts from its present value"
@@ -93,14 +96,25 @@ def trace_module(
     # An empty cache would take the model's first-call branches.
     grown = {name: 2 for name in sizer.may_be_empty if sizer.example[name] == 0}
     inputs = tuple(tensor.clone() for tensor in sizer.inputs(grown))
-    with state_restored(model), warnings.catch_warnings():
+    with state_restored(model), warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("ignore")
+        warnings.simplefilter("always", TracerWarning)
         module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)
-    return Trace(module, results[0], baked, notes)
+    conversions = [origin_at(each.filename, each.lineno) for each in warned]
+    reads_sizes = watchers[0].reads_sizes or not all(map(only_validates, set(conversions)))
+    return Trace(module, results[0], watchers[0].baked, notes, reads_sizes)
 
 
-def check_other_sizes(model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace) -> list[Note]:
-    """Refuses if the trace is wrong at another size."""
+def check_other_sizes(
+    model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace, *, is_thorough: bool
+) -> list[Note]:
+    """Refuses if the trace is wrong at another size.
+
+    Unless `is_thorough`, two sizes that are right settle an axis, and the model is not run at all
+    if Python saw no size.
+    """
+    if not is_thorough and not trace.reads_sizes:
+        return []
 
     def is_right(changes: dict[str, int]) -> bool | None:
         inputs = sizer.inputs(changes)
@@ -121,8 +135,12 @@ def check_other_sizes(model: torch.nn.Module, call: Call, sizer: Sizer, trace: T
         now = sizer.example[name]
         # The model may need other axes of this size to change with it.
         alike = [other for other, size in sizer.example.items() if size == now]
-        verdicts = {}
-        for size in dict.fromkeys((now + 1, 2 * now, 3 * now + 1, now - 1, now // 2, 1)):
+        verdicts: dict[int, bool | None] = {}
+        # The first two are far from the example, and one is odd where that is even.
+        sizes = (2 * now + 1 - now % 2, 1, now + 1, 2 * now, 3 * now + 1, now - 1, now // 2)
+        for size in dict.fromkeys(sizes):
+            if not is_thorough and list(verdicts.values()) == [True, True]:
+                break
             if size != now and size >= max(axis.low, 1) and size <= (axis.high or size):
                 verdicts[size] = is_right({name: size})
                 if verdicts[size] is None and len(alike) > 1:

@@ -129,3 +129,18 @@ def test_arguments_to_which_the_trace_gives_one_name():
 
     inputs = [(torch.randint(9, (3,)), torch.randint(9, (3,))) for _ in range(2)]
     assert check(Tables().eval(), inputs, dynamo=False).input_names == ["words", "kinds"]
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: sum(x.unbind()),
+        lambda x: sum(x.split(1)),
+        lambda x: x * x.T.contiguous().stride(0),
+        lambda x: x * float(x.shape[0]),
+        lambda x: x + 1 if x.shape[0] % 2 else x,
+        lambda x: x + 1 if x.shape[0] > 2 else x,
+    ],
+)
+def test_an_explicit_trace_is_checked_whichever_way_python_saw_a_size(function):
+    assert "cannot stay dynamic" in refusal(function, rows(3)[0], dynamic=BATCH, dynamo=False)
