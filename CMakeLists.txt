@@ -62,6 +62,10 @@ file(GLOB command_sources CONFIGURE_DEPENDS src/cli/*.cpp)
 if(command_sources)
   add_executable(opcast ${command_sources})
   target_link_libraries(opcast PRIVATE opcast_core)
+  # Only the command: a library leaves the choice to its host, and a sanitizer brings its own.
+  if(CMAKE_BUILD_TYPE STREQUAL Release AND NOT CMAKE_CXX_FLAGS MATCHES "-fsanitize")
+    target_link_libraries(opcast PRIVATE ${OPCAST_MALLOC_LIBRARY} ${CMAKE_DL_LIBS})
+  endif()
 endif()
 
 file(GLOB binding_sources CONFIGURE_DEPENDS src/binding/*.cpp)

@@ -3,9 +3,6 @@
 #include <array>
 #include <atomic>
 #include <csignal>
-#ifdef __GLIBC__
-#include <malloc.h>
-#endif
 
 #include "api/conversion.h"
 #include "cli/commands.h"
@@ -105,11 +102,11 @@ int run_command(const Strings& words) {
 }  // namespace
 }  // namespace opcast::cli
 
+// jemalloc's settings. A large graph is millions of small blocks, which huge pages make quicker to
+// reach.
+// NOLINTNEXTLINE(cppcoreguidelines-avoid-non-const-global-variables)
+const char* malloc_conf = "thp:always,narenas:1,oversize_threshold:0";
+
 int main(int argc, char** argv) {
-#ifdef __GLIBC__
-  // A graph is millions of small blocks. Merging freed ones late, all at once, misses the cache.
-  mallopt(M_MXFAST, 0);
-  mallopt(M_TOP_PAD, 8 << 20);
-#endif
   return opcast::cli::run_command({argv + std::min(argc, 1), argv + argc});
 }

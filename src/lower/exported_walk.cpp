@@ -115,6 +115,7 @@ const Schema& ExportedWalk::schema_of(const ExportedCall& call) {
 Arg ExportedWalk::call_operator(const ExportedCall& call) {
   const Schema& schema = schema_of(call);
   NamedArgs named;
+  named.reserve(call.arguments.size());
   for (const auto& [name, argument] : call.arguments) named.emplace_back(name, evaluate(argument));
   Args arguments = bind_arguments(schema, named);
   if (autocast_ && !call.results.empty() && call.results[0].kind == ExportedValue::Kind::Tensor &&
@@ -147,6 +148,7 @@ Arg ExportedWalk::dispatch(const ExportedCall& call) {
 
 Args ExportedWalk::run(const ExportedGraph& graph, const Args& inputs) {
   require(inputs.size() == graph.inputs.size(), "its graph takes another number of inputs");
+  names_.reserve(inputs.size() + graph.calls.size());
   for (size_t i = 0; i < inputs.size(); ++i) bind(graph.inputs[i], inputs[i]);
   Builder& b = lowering_.builder();
   const auto bind_results = [&](const ExportedCall& call, const Arg& result) {

@@ -166,6 +166,9 @@ std::vector<Json> Json::members() const {
 
 // Torch 2.1 lists the unused members as null, and 2.2 names the tag in a field.
 Json Json::alternative() const {
+  if (is_object() && value_->size == 2 && value_->children[1].kind != Kind::Null) {
+    return {&value_->children[1], text_of(value_->children[0])};
+  }
   if (const Json tag = find("$type")) return {find("$value").value_, tag.view()};
   const std::vector<Json> present = members();
   if (present.size() != 1) expected("a union with one member");

@@ -79,7 +79,9 @@ bool is_symbolic(std::string_view tag) {
 class GraphReader {
  public:
   GraphReader(Json graph, Pt2Sizes& sizes) : graph_(graph), sizes_(sizes) {
-    for (const Json meta : graph.find("tensor_values").members()) {
+    const std::vector<Json> tensors = graph.find("tensor_values").members();
+    tensors_.reserve(tensors.size());
+    for (const Json meta : tensors) {
       // Torch 2.1 wraps it.
       tensors_.emplace(meta.key(), meta.find("meta") ? meta["meta"] : meta);
     }
@@ -102,7 +104,9 @@ class GraphReader {
   ExportedGraph read() {
     ExportedGraph graph;
     for (const Json input : graph_["inputs"].items()) graph.inputs.push_back(result(input));
-    for (const Json node : graph_["nodes"].items()) graph.calls.push_back(call(node));
+    const std::vector<Json> nodes = graph_["nodes"].items();
+    graph.calls.reserve(nodes.size());
+    for (const Json node : nodes) graph.calls.push_back(call(node));
     for (const Json output : graph_["outputs"].items()) graph.outputs.push_back(argument(output));
     drop_phantom_lstm_axes(graph);
     return graph;
@@ -201,7 +205,9 @@ class GraphReader {
     ExportedCall call{.op = op_name(node["target"].view()),
                       .origin = pt2_origin(node.find("metadata"))};
     const bool is_python = call.op.starts_with("python::");
-    for (const Json input : node["inputs"].items()) {
+    const std::vector<Json> inputs = node["inputs"].items();
+    call.arguments.reserve(inputs.size());
+    for (const Json input : inputs) {
       call.arguments.emplace_back(is_python ? "" : input["name"].view(), argument(input["arg"]));
     }
     for (const Json output : node["outputs"].items()) call.results.push_back(result(output));

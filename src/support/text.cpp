@@ -32,6 +32,10 @@ size_t character_length(std::string_view text) {
 // before each of `special`.
 std::string escape(std::string_view text, std::string_view prefix, std::string_view special) {
   constexpr std::string_view kDigits = "0123456789abcdef";
+  const auto is_plain = [&](char letter) {
+    return letter >= ' ' && letter <= '~' && std::ranges::find(special, letter) == special.end();
+  };
+  if (std::ranges::all_of(text, is_plain)) return std::string(text);
   std::string out;
   while (!text.empty()) {
     const size_t length = character_length(text);

@@ -31,6 +31,12 @@ class Layout {
     size_ += bytes.size();
   }
 
+  // For long runs of bytes, which must outlive the layout.
+  void borrow_bytes(std::string_view bytes) {
+    borrowed_.emplace_back(size_, bytes);
+    size_ += bytes.size();
+  }
+
   void add_tensor(const Tensor& tensor) {
     tensors_.push_back({size_, tensor});
     size_ += tensor.bytes();
@@ -39,6 +45,8 @@ class Layout {
   void add_layout(const Layout& other) {
     for (const auto& [offset, bytes] : other.literals_)
       literals_.emplace_back(size_ + offset, bytes);
+    for (const auto& [offset, bytes] : other.borrowed_)
+      borrowed_.emplace_back(size_ + offset, bytes);
     for (const auto& [offset, tensor] : other.tensors_)
       tensors_.push_back({size_ + offset, tensor});
     size_ += other.size_;
@@ -49,6 +57,7 @@ class Layout {
   void write(const ByteSink& sink, const Progress& progress) const {
     stream_tensors(tensors_, sink, progress);
     for (const auto& [offset, bytes] : literals_) sink(offset, bytes);
+    for (const auto& [offset, bytes] : borrowed_) sink(offset, bytes);
   }
 
   PendingFile write(const std::string& path, const Progress& progress) const {
@@ -60,6 +69,7 @@ class Layout {
 
  private:
   std::vector<std::pair<uint64_t, std::string>> literals_;
+  std::vector<std::pair<uint64_t, std::string_view>> borrowed_;
   std::vector<PlacedTensor> tensors_;
   uint64_t size_ = 0;
 };
@@ -86,7 +96,7 @@ DataFile lay_out_data(const EncodedModel& model) {
 // With no `data`, the weights go inside.
 Layout lay_out_model(const EncodedModel& model, const DataFile* data) {
   Layout graph;
-  graph.add_bytes(model.graph_before_initializers);
+  graph.borrow_bytes(model.graph_before_initializers);
   for (size_t i = 0; i < model.initializers.size(); ++i) {
     const auto& [name, tensor] = model.initializers[i];
     if (is_inline(tensor)) {
@@ -110,7 +120,7 @@ Layout lay_out_model(const EncodedModel& model, const DataFile* data) {
       graph.add_tensor(tensor);
     }
   }
-  graph.add_bytes(model.graph_after_initializers);
+  graph.borrow_bytes(model.graph_after_initializers);
 
   Layout file;
   file.add_bytes(model.before_graph + proto::field_header(proto::model::kGraph, graph.size()));
