@@ -36,6 +36,8 @@ def compare(actual: Any, expected: Any, dtype: str = "") -> Difference:
         return Difference(f"the shape is {list(got.shape)}, not {list(wanted.shape)}")
     if got.dtype != wanted.dtype and (wanted.dtype.name, got.dtype.name) not in _NARROWED:
         return Difference(f"the dtype is {got.dtype}, not {wanted.dtype}")
+    if np.array_equal(got, wanted):
+        return Difference()
     with np.errstate(all="ignore"):
         same = (got == wanted) | ((got != got) & (wanted != wanted))
         size = np.abs(wanted.astype(np.float64))

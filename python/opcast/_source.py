@@ -23,6 +23,7 @@ from ._patching import wrapped
 
 _OURS = os.path.dirname(__file__) + os.sep
 _LIBRARIES = (_OURS, os.path.dirname(torch.__file__) + os.sep, "<")
+_RELAYS = ("warnings", "_py_warnings", "torch._tensor", "torch.overrides")
 _FRAME = re.compile(r'File "([^\n]*)", line (\d+), in ')
 
 
@@ -100,6 +101,17 @@ def current_origin() -> Origin | None:
     return None
 
 
+def converting_origin() -> Origin | None:
+    """The running line that asks a tensor for a Python value, be it the user's or PyTorch's."""
+    for frame, line in traceback.walk_stack(sys._getframe(1)):
+        if frame.f_code.co_name == "_call_model":
+            break
+        is_relay = frame.f_globals.get("__name__") in _RELAYS
+        if not is_relay and not frame.f_code.co_filename.startswith(_OURS):
+            return origin_at(frame.f_code.co_filename, line)
+    return None
+
+
 def only_validates(origin: Origin | None) -> bool:
     """Whether the line is an `assert`, or an `if` whose only effect is to raise or warn."""
     if origin is None:
@@ -117,18 +129,24 @@ def _parse_validating_lines(source: str) -> list[tuple[int, int]]:
         nodes = list(ast.walk(ast.parse(source)))
     except (SyntaxError, ValueError):
         return []
-    return [
+    tests = [
         (node.lineno, node.test.end_lineno or node.lineno)
         for node in nodes
         if isinstance(node, ast.Assert)
         or (isinstance(node, ast.If) and not node.orelse and _only_complains(node.body))
     ]
+    return tests + [
+        (node.lineno, node.end_lineno or node.lineno)
+        for node in nodes
+        if isinstance(node, ast.Expr) and _called_attribute(node) == "_assert"
+    ]
+
+
+def _called_attribute(statement: ast.stmt) -> str:
+    call = statement.value if isinstance(statement, ast.Expr) else None
+    return getattr(call.func, "attr", "") if isinstance(call, ast.Call) else ""
 
 
 def _only_complains(body: list[ast.stmt]) -> bool:
-    def warns(statement: ast.stmt) -> bool:
-        call = statement.value if isinstance(statement, ast.Expr) else None
-        name = getattr(call.func, "attr", "") if isinstance(call, ast.Call) else ""
-        return name.startswith("warn")
-
-    return isinstance(body[-1], ast.Raise) or all(map(warns, body))
+    warns = (_called_attribute(statement).startswith("warn") for statement in body)
+    return isinstance(body[-1], ast.Raise) or all(warns)

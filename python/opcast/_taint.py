@@ -38,6 +38,9 @@ _SIZES_IN_SILENCE = _names("stride storage_offset is_contiguous is_same_size nby
 _READ_ONLY_THE_SHAPE = _names(
     "__len__ size shape numel nelement stride zeros_like ones_like empty_like full_like"
 )
+_RETURN_A_FIXED_COUNT = _names(
+    "multi_head_attention_forward lstm lstm_cell gru rnn_relu rnn_tanh std_mean var_mean"
+)
 _IGNORE_THE_RECEIVER = _names("new_zeros new_ones new_empty new_full new_tensor")
 _SHAPED_BY_VALUES = _names(
     "nonzero argwhere masked_select unique unique_consecutive bincount repeat_interleave nms "
@@ -56,6 +59,14 @@ def _tensors(value: Any) -> list[torch.Tensor]:
     if isinstance(value, tuple | list):
         return [tensor for item in value for tensor in _tensors(item)]
     return []
+
+
+def _is_fixed(tensor: torch.Tensor, *, is_returned: bool) -> bool:
+    """Whether it is a weight or a constant, or was one until the last call returned it."""
+    node = torch._C._get_value_trace(tensor).node()  # type: ignore[attr-defined]
+    while is_returned and node.kind().startswith("aten::") and node.inputsSize():
+        node = node.inputsAt(0).node()
+    return node.kind() in ("prim::Constant", "prim::TracedAttr")
 
 
 def _checks_recurrent_state() -> bool:
@@ -80,6 +91,7 @@ class DataWatcher(TorchFunctionMode):
         self.reads_sizes = False
         self._functions = functions
         self._read: set[int] = set()
+        self._returned: set[int] = set()  # by the last call
         # By storage, so that views and writes through them are followed. Holding on to each
         # storage keeps its address from being used again.
         self._known: dict[int, tuple[Any, _Taint]] = {}
@@ -101,10 +113,7 @@ class DataWatcher(TorchFunctionMode):
             key = tensor.untyped_storage()._cdata if tensor.layout == torch.strided else 0
             if key in self._known:
                 taint |= self._known[key][1]
-            elif torch._C._get_value_trace(tensor).node().kind() not in (  # type: ignore[attr-defined]
-                "prim::Constant",
-                "prim::TracedAttr",
-            ):
+            elif not _is_fixed(tensor, is_returned=id(tensor) in self._returned):
                 taint |= _Taint.VALUES | _Taint.SHAPE  # a scripted function made it, unseen
         return taint
 
@@ -156,8 +165,10 @@ class DataWatcher(TorchFunctionMode):
                 self.baked.append(origin)
         result = self._functions.get(func, func)(*args, **kwargs)
         self.reads_sizes |= name in _SHAPE_TO_PYTHON or name in _SIZES_IN_SILENCE
-        self.reads_sizes |= type(result) in (tuple, list)  # as many pieces as a size gives
+        # Others return as many pieces as a size gives.
+        self.reads_sizes |= type(result) in (tuple, list) and name not in _RETURN_A_FIXED_COUNT
         outputs = _tensors(args[0] if name == "__setitem__" else result)
+        self._returned = set(map(id, outputs))
         if outputs:
             self._read.update(map(id, _tensors((args, kwargs))))
             taint = self._result_taint(name, args, kwargs)

@@ -12,12 +12,13 @@ import torch
 from torch.jit._fuser import optimized_execution
 from torch.jit._trace import TracerWarning
 
+from . import _traced_tree
 from ._axes import Sizer, by_name
 from ._compare import agree
 from ._errors import Note, Origin, Refusal, refused
 from ._model_state import Attributes, as_result, run_eagerly, state_restored
 from ._patching import wrapped
-from ._source import only_validates, origin_at
+from ._source import converting_origin, only_validates
 from ._structure import Call, Tree, result_tree
 from ._taint import DataWatcher
 
@@ -96,12 +97,14 @@ def trace_module(
     # An empty cache would take the model's first-call branches.
     grown = {name: 2 for name in sizer.may_be_empty if sizer.example[name] == 0}
     inputs = tuple(tensor.clone() for tensor in sizer.inputs(grown))
-    with state_restored(model), warnings.catch_warnings(record=True) as warned:
+    conversions: set[Origin | None] = set()
+    with state_restored(model), warnings.catch_warnings():
         warnings.simplefilter("ignore")
         warnings.simplefilter("always", TracerWarning)
-        module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)
-    conversions = [origin_at(each.filename, each.lineno) for each in warned]
-    reads_sizes = watchers[0].reads_sizes or not all(map(only_validates, set(conversions)))
+        # The warning's own line is the watcher's, through which each call passes.
+        warnings.showwarning = lambda *_, **__: conversions.add(converting_origin())
+        module = _traced_tree.trace(_Flat(model, _call_model), inputs)
+    reads_sizes = watchers[0].reads_sizes or not all(map(only_validates, conversions))
     return Trace(module, results[0], watchers[0].baked, notes, reads_sizes)
 
 

@@ -144,3 +144,31 @@ def test_arguments_to_which_the_trace_gives_one_name():
 )
 def test_an_explicit_trace_is_checked_whichever_way_python_saw_a_size(function):
     assert "cannot stay dynamic" in refusal(function, rows(3)[0], dynamic=BATCH, dynamo=False)
+
+
+@pytest.mark.parametrize("unchanged", ["float", "contiguous", "cpu"])
+def test_a_weight_that_a_call_returns_as_it_is_does_not_become_data(unchanged):
+    class Scaled(ReadsItsWeights):
+        def forward(self, x):
+            x = super().forward(x) * getattr(self.scale, unchanged)()
+            return x + 1 if x.shape[1] > 2 else x
+
+    model = Scaled(torch.relu)
+    model.register_buffer("scale", torch.rand(4))
+    assert not check(model, rows(3, 5), dynamic=BATCH, dynamo=False).notes
+
+
+def test_a_model_that_only_validates_its_sizes_is_run_once():
+    class Validating(nn.Linear):
+        calls = iter(range(100))
+
+        def forward(self, x):
+            next(self.calls)
+            assert x.shape[0] > 0
+            torch._assert(x.shape[1] == 4, f"expected 4 columns, not {x.shape[1]}")
+            if x.shape[1] % 2:
+                raise ValueError("odd")
+            return super().forward(x)
+
+    export(Validating(4, 4).eval(), rows(3)[0], dynamic=BATCH, dynamo=False)
+    assert next(Validating.calls) == 1
