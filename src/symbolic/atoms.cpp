@@ -126,6 +126,16 @@ Dim divide_by_positive(const Dim& dividend, int64_t divisor) {
 
 Dims ordered(const Dim& a, const Dim& b) { return compare(a, b) < 0 ? Dims{a, b} : Dims{b, a}; }
 
+// As a slice's length is. It is then 1 wherever `size` is, and so never stretches it.
+bool is_clamp_of(const Dim& clamped, const Dim& size) {
+  const Atom* atom = as_atom(clamped);
+  if (atom == nullptr || (atom->kind != Kind::Min && atom->kind != Kind::Max)) return false;
+  const Dims& sides = atom->operands;
+  if (sides[0] != size && sides[1] != size) return false;
+  const Dim& bound = sides[sides[0] == size ? 1 : 0];
+  return atom->kind == Kind::Min ? known_le(1, bound) : known_le(bound, 1);
+}
+
 }  // namespace
 
 Dim floor_div(const Dim& a, const Dim& b) {
@@ -176,6 +186,8 @@ Dim broadcast(const Dim& a, const Dim& b) {
   if (a == 1 || b.is_static()) return b;
   if (known_different(a, 1)) return a;
   if (known_different(b, 1)) return b;
+  if (is_clamp_of(b, a)) return a;
+  if (is_clamp_of(a, b)) return b;
   Dims operands;
   for (const Dim& side : {a, b}) {
     const Atom* atom = as_atom(side);

@@ -275,6 +275,18 @@ def test_grouped_rotary_attention_needs_no_layout_nodes():
     assert (ops["Attention"], ops["RotaryEmbedding"], ops["Transpose"]) == (1, 2, 0)
 
 
+def test_a_sliced_table_of_positions_leaves_the_heads_packed():
+    def attend(m, x):
+        x = x + m.positions[: x.shape[1]]
+        query, key, value = (heads(layer(x), 2) for layer in (m.q, m.k, m.v))
+        return functional.scaled_dot_product_attention(query, key, value).transpose(1, 2).flatten(2)
+
+    layers = {name: nn.Linear(8, 8) for name in "qkv"}
+    model = Net(attend, positions=torch.randn(512, 8), **layers)
+    ops = optimised(model, sequences(8), dynamic=BATCH_AND_LENGTH)
+    assert (ops["Attention"], ops["Transpose"]) == (1, 0)
+
+
 @pytest.mark.parametrize(("opset", "transposes"), [(18, 3), (23, 0)])
 def test_multi_head_attention_with_a_padding_mask(opset, transposes):
     model = Net(

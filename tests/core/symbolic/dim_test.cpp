@@ -31,6 +31,16 @@ TEST(Dim, ComparesOnlyWhatItCanProve) {
   EXPECT_EQ(decide_less_equal(2, read("a")), std::nullopt);
 }
 
+TEST(Dim, ASliceOfAnAxisNeverStretchesIt) {
+  const Dim size = read("a");
+  EXPECT_EQ(broadcast(size, read("min(a, 512)")), size);
+  EXPECT_EQ(broadcast(read("max(a, 1)"), size), size);
+  // Each of these differs from 1 at some point where the size is 1.
+  for (const char* text : {"min(a, b)", "max(a, 2)", "min(b, 512)"}) {
+    EXPECT_NE(broadcast(size, read(text)), size) << text;
+  }
+}
+
 TEST(Dim, RejectsWhatIsNotIntegerArithmetic) {
   for (const char* text : {"", "a +", "a//0", "ToFloat(a)", "1.5", "a b", "2**a"}) {
     EXPECT_THROW(read(text), FormatError) << text;
