@@ -80,7 +80,7 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
 
     def save_trace() -> None:
         # With gradients, or attention takes a fused kernel that the older exporter lacks.
-        traced = torch.jit.trace(reference.model, example, check_trace=False)
+        traced = torch.jit.trace(reference.model, example, check_trace=False, strict=False)
         torch.jit.save(traced, folder / "model.pt")
 
     _try({}, "torch.jit.save", partial(_seconds, save_trace))
