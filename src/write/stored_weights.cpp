@@ -27,12 +27,22 @@ bool same_type(const Tensor& a, const Tensor& b) {
   return a.dtype() == b.dtype() && a.shape() == b.shape();
 }
 
+bool is_transposed(const Tensor& tensor) {
+  return tensor.rank() == 2 && tensor.elements().is_scattered() &&
+         !tensor.permuted({1, 0}).elements().is_scattered();
+}
+
 bool same_contents(const Tensor& a, const Tensor& b) {
-  constexpr int64_t kLongestRead = 1 << 21;
+  // Each piece of a transpose would read the whole storage.
+  if (is_transposed(a) && is_transposed(b)) {
+    return same_contents(a.permuted({1, 0}), b.permuted({1, 0}));
+  }
+  const bool is_scattered = a.elements().is_scattered() || b.elements().is_scattered();
+  const int64_t longest_read = is_scattered ? 1 << 21 : 1 << 15;
   int64_t count = 64;
   for (int64_t first = 0; first < a.numel(); first += count) {
     poll_interrupt();
-    count = std::min({count * 8, kLongestRead, a.numel() - first});
+    count = std::min({count * 8, longest_read, a.numel() - first});
     if (bytes_at(a, first, count) != bytes_at(b, first, count)) return false;
   }
   return true;

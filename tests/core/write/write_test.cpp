@@ -78,6 +78,23 @@ TEST_F(Writing, TiedTransposedAndEqualWeightsAreStoredOnce) {
   EXPECT_EQ(write_model(graph, {}, path).weight_bytes, 2 * table.bytes());
 }
 
+TEST_F(Writing, TransposedWeightsAreComparedInOnePassToTheirLastElement) {
+  const auto add_transposed = [&](const StoragePtr& storage) {
+    add_output(b.constant(counting_tensor({512, 256}, storage).permuted({1, 0}), "weight"));
+  };
+  const auto twin = std::make_shared<CountingStorage>(1 << 17);
+  add_transposed(std::make_shared<CountingStorage>(1 << 17));
+  add_transposed(twin);
+  EXPECT_EQ(write_model(graph, {}, path).weight_bytes, twin->size());
+  EXPECT_LT(twin->bytes_read, 2 * twin->size());
+
+  std::vector<std::byte> altered(twin->size());
+  twin->read(0, altered);
+  altered.back() = std::byte{1};
+  add_transposed(borrow_memory(altered.data(), altered.size(), nullptr));
+  EXPECT_EQ(write_model(graph, {}, path).weight_bytes, 2 * twin->size());
+}
+
 TEST_F(Writing, AWideTransposeIsReadOnceAndInOrder) {
   constexpr int64_t kRows = 36'000;
   constexpr int64_t kColumns = 256;
