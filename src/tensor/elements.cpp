@@ -198,4 +198,9 @@ ElementsPtr joined_elements(std::vector<ElementsPtr> parts, Ints runs) {
   return std::make_shared<Joined>(dtype, std::move(parts), std::move(runs));
 }
 
+bool is_transposed(const Tensor& tensor) {
+  return tensor.rank() == 2 && tensor.elements().is_scattered() &&
+         !tensor.permuted({1, 0}).elements().is_scattered();
+}
+
 }  // namespace opcast

@@ -55,4 +55,7 @@ ElementsPtr scaled_elements(const ElementsPtr& source, Floats factors, int64_t r
 // Takes `runs[i]` elements from each part in turn, and then starts over. No run is empty.
 ElementsPtr joined_elements(std::vector<ElementsPtr> parts, Ints runs);
 
+// Whether it is a scattered matrix whose transpose reads in order.
+bool is_transposed(const Tensor& tensor);
+
 }  // namespace opcast

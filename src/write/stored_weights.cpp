@@ -27,11 +27,6 @@ bool same_type(const Tensor& a, const Tensor& b) {
   return a.dtype() == b.dtype() && a.shape() == b.shape();
 }
 
-bool is_transposed(const Tensor& tensor) {
-  return tensor.rank() == 2 && tensor.elements().is_scattered() &&
-         !tensor.permuted({1, 0}).elements().is_scattered();
-}
-
 bool same_contents(const Tensor& a, const Tensor& b) {
   // Each piece of a transpose would read the whole storage.
   if (is_transposed(a) && is_transposed(b)) {

@@ -20,9 +20,8 @@ constexpr uint64_t kBytesWorthAThread = uint64_t{4} << 20;
 
 // Such as a language model's last layer, of which each row is spread over the whole storage.
 bool is_wide_transpose(const Tensor& tensor) {
-  return tensor.rank() == 2 && tensor.bytes() > kScatteredChunkBytes &&
-         tensor.shape()[0] <= tensor.shape()[1] && tensor.elements().is_scattered() &&
-         !tensor.permuted({1, 0}).elements().is_scattered();
+  return tensor.bytes() > kScatteredChunkBytes && is_transposed(tensor) &&
+         tensor.shape()[0] <= tensor.shape()[1];
 }
 
 // Each thread takes whole tensors, since a storage's checksum is free only if it is read in order.
