@@ -36,7 +36,7 @@ function(list_families directory output)
   endforeach()
   file(CONFIGURE OUTPUT ${generated}/${output} CONTENT "${lines}")
 endfunction()
-list_families(src/lower/rules lowering_families.def)
+list_families(src/aten/rules lowering_families.def)
 list_families(src/legalise/rules rewrite_families.def)
 file(CONFIGURE OUTPUT ${generated}/version.h CONTENT "#define OPCAST_VERSION \"${PROJECT_VERSION}\"\n")
 

@@ -72,6 +72,7 @@ def save_deep_models(folder: Path, counts: list[int]) -> None:
 
 def save_heavy_model(folder: Path, gigabytes: float) -> None:
     import numpy as np
+
     import torch
 
     width = 2048
@@ -100,9 +101,8 @@ def export_live_model(folder: Path, dtype: str) -> None:
     """Leaves the megabytes that a first export adds to its process at the peak."""
     import resource
 
-    import torch
-
     import opcast
+    import torch
 
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

@@ -17,6 +17,7 @@ from pathlib import Path
 from typing import Any
 
 import atheris
+
 import torch
 
 ROOT = Path(__file__).parents[1]
@@ -24,7 +25,9 @@ sys.path.insert(0, str(ROOT))
 
 with atheris.instrument_imports(include=["opcast"]):
     import opcast
-    from opcast import _bundle, _compiled_module, _providers  # noqa: F401
+    from opcast._run import bundle as _bundle
+    from opcast._run import compiled_module  # noqa: F401
+    from opcast._run import providers as _providers
 
 from tools.mutate_archives import ARCHIVES, mutate_json  # noqa: E402
 

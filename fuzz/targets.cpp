@@ -5,15 +5,16 @@
 #include <string>
 
 #include "driver/compile.h"
+#include "formats/pickle.h"
+#include "formats/zip_writer.h"
+#include "frontends/exported/front_end.h"
+#include "frontends/exported/pt2.h"
+#include "frontends/identify.h"
+#include "frontends/torchscript/front_end.h"
+#include "frontends/torchscript/syntax.h"
 #include "ir/text.h"
-#include "read/identify.h"
-#include "read/pickle.h"
-#include "read/pt2.h"
-#include "read/zip_writer.h"
 #include "symbolic/parse.h"
-#include "target/profile.h"
-#include "torchscript/front_end.h"
-#include "torchscript/syntax.h"
+#include "targets/profile.h"
 #include "write/write.h"
 
 namespace opcast {
@@ -66,7 +67,7 @@ void conversion(std::string_view input) {
   const std::string specs = records["specs"];
   for (size_t start = 0, end = specs.find('\n'); end != std::string::npos;
        end = specs.find('\n', start)) {
-    options.lowering.inputs.push_back(parse_input_spec(specs.substr(start, end - start)));
+    options.front_end.inputs.push_back(parse_input_spec(specs.substr(start, end - start)));
     start = end + 1;
   }
   const ModelFile file = identify(own_bytes(write_zip(records)), "input");

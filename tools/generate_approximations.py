@@ -2,7 +2,7 @@
 
 Each line is a name, an interval and the coefficients. Every function here is what is left of a
 special function once its poles, zeros and growth are divided out, so the series converge fast.
-src/lower/parts/special.cpp puts those factors back, and keeps as many terms as the dtype needs.
+src/aten/parts/special.cpp puts those factors back, and keeps as many terms as the dtype needs.
 """
 
 from __future__ import annotations

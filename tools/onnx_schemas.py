@@ -31,8 +31,14 @@ class Version:
 
 
 @cache
+def op_table() -> dict[str, str]:
+    """The type rule and traits of each ONNX op that the IR has."""
+    return dict(re.findall(r"OP\((\w+), Onnx, (.*)\)", (ROOT / "src/ir/ops.def").read_text()))
+
+
+@cache
 def versions() -> list[Version]:
-    ops = set(re.findall(r"OP\((\w+),", (ROOT / "src/ir/ops.def").read_text()))
+    ops = op_table()
     schemas = [s for s in defs.get_all_schemas_with_history() if not s.domain and s.name in ops]
     schemas.sort(key=lambda s: (s.name, s.since_version))
     found = []
@@ -53,7 +59,7 @@ def dtypes_of(type_strings: list[str], wrapper: str = "{}") -> list[str]:
 
 
 def principal_parameter(schema: defs.OpSchema) -> defs.OpSchema.FormalParameter:
-    """The input or output whose dtype names a kernel, as in src/target/check.cpp."""
-    if schema.name in ("Where", "OneHot", "QuantizeLinear", "ConstantOfShape", "If", "Loop"):
+    """The input or output whose dtype names a kernel, as in src/targets/check.cpp."""
+    if "kTypedByResult" in op_table()[schema.name]:
         return schema.outputs[0]
     return (schema.inputs or schema.outputs)[0]

@@ -4,7 +4,8 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from . import _native
-from ._convert import convert
+from ._api.convert import convert
+from ._api.load import load
 from ._errors import (
     Error,
     ExportWarning,
@@ -19,14 +20,13 @@ from ._errors import (
     VerificationError,
     WriteError,
 )
-from ._load import load
-from ._program import Program
+from ._run.program import Program
 
 if TYPE_CHECKING:
-    from ._compile import compile
-    from ._compiled_module import CompiledModule
-    from ._custom import CustomNode
-    from ._export import export
+    from ._api.compile import compile
+    from ._api.export import export
+    from ._capture.custom import CustomNode
+    from ._run.compiled_module import CompiledModule
 
 __version__ = _native.version
 __all__ = [
@@ -53,10 +53,10 @@ __all__ = [
 
 # These import torch, which `convert` must work without.
 _NEEDS_TORCH = {
-    "CompiledModule": "._compiled_module",
-    "compile": "._compile",
-    "CustomNode": "._custom",
-    "export": "._export",
+    "CompiledModule": "._run.compiled_module",
+    "compile": "._api.compile",
+    "CustomNode": "._capture.custom",
+    "export": "._api.export",
 }
 
 if not TYPE_CHECKING:

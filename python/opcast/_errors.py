@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
+
+# A message points at the first line of the stack that lies outside this folder.
+PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
 
 
 @dataclass(frozen=True)

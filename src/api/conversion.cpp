@@ -4,7 +4,7 @@
 #include <new>
 #include <system_error>
 
-#include "target/target.h"
+#include "targets/target.h"
 
 namespace opcast {
 
@@ -12,9 +12,9 @@ CompileOptions compile_options_for(const ConvertOptions& options) {
   CompileOptions result;
   result.opset = options.opset;
   result.target = options.target;
-  result.lowering.inputs = parse_input_specs(options.inputs);
-  result.lowering.method = options.method;
-  result.lowering.state_io = options.state_io;
+  result.front_end.inputs = parse_input_specs(options.inputs);
+  result.front_end.method = options.method;
+  result.front_end.state_io = options.state_io;
   result.output_names = options.output_names;
   result.int32 = options.int32;
   result.strict = options.strict;

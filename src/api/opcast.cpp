@@ -3,8 +3,9 @@
 #include <utility>
 
 #include "api/conversion.h"
+#include "frontends/open_model.h"
 #include "support/interrupt.h"
-#include "target/target.h"
+#include "targets/target.h"
 #include "version.h"
 
 namespace opcast {

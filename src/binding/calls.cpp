@@ -19,8 +19,8 @@ CompileOptions compile_options(nb::handle record) {
   read_field(record, "opset_version", options.opset);
   read_field(record, "target", options.target);
   read_field(record, "inputs", specs);
-  read_field(record, "method", options.lowering.method);
-  read_field(record, "state_io", options.lowering.state_io);
+  read_field(record, "method", options.front_end.method);
+  read_field(record, "state_io", options.front_end.state_io);
   read_field(record, "input_names", options.input_names);
   read_field(record, "output_names", options.output_names);
   read_field(record, "int32", options.int32);
@@ -32,18 +32,17 @@ CompileOptions compile_options(nb::handle record) {
   std::map<std::string, std::pair<int64_t, int64_t>> ranges;
   read_field(record, "input_ranges", ranges);
   for (const auto& [name, range] : ranges) options.input_ranges[name] = {range.first, range.second};
-  options.lowering.inputs = parse_input_specs(specs);
+  options.front_end.inputs = parse_input_specs(specs);
   return options;
 }
 
 FrontEnd with_notes(const PythonModel& model, const nb::list& capture_notes) {
   std::vector<Note> notes;
   for (const nb::handle note : capture_notes) notes.push_back(note_from_python(note));
-  return [front_end = model.front_end, notes = std::move(notes)](Lowering& lowering) {
-    for (const Note& note : notes) {
-      lowering.builder().diagnostics().note(note.kind, note.message, note.origin);
-    }
-    front_end(lowering);
+  return [front_end = model.front_end, notes = std::move(notes)](const FrontEndOptions& options,
+                                                                 Diagnostics& diagnostics) {
+    for (const Note& note : notes) diagnostics.note(note.kind, note.message, note.origin);
+    return front_end(options, diagnostics);
   };
 }
 

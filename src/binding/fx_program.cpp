@@ -11,7 +11,9 @@
 #include <unordered_map>
 #include <utility>
 
+#include "aten/schema.h"
 #include "binding/model.h"
+#include "frontends/exported/front_end.h"
 #include "symbolic/parse.h"
 
 namespace opcast {

@@ -6,7 +6,7 @@
 #include <cstdint>
 #include <unordered_map>
 
-#include "lower/lowering.h"
+#include "driver/front_end.h"
 #include "tensor/tensor.h"
 
 namespace opcast {

@@ -1,6 +1,7 @@
 // opcast._native: compiles and writes. opcast/_native.pyi describes it.
 #include <nanobind/stl/map.h>
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
@@ -10,11 +11,12 @@
 #include <utility>
 #include <vector>
 
+#include "aten/rule.h"
 #include "binding/calls.h"
 #include "binding/model.h"
 #include "driver/compile.h"
-#include "lower/rule.h"
-#include "target/target.h"
+#include "frontends/open_model.h"
+#include "targets/target.h"
 #include "version.h"
 #include "write/write.h"
 
@@ -46,35 +48,57 @@ Compiled compile_model(const PythonModel& model, nb::handle record, const nb::li
   return without_gil([&] { return compile(front_end, options); });
 }
 
-// Each has "name", and "dtype", "range" and "fixed" (the argument's value) where they apply.
-nb::list described_specs(const Strings& texts) {
+// The value of an argument that the spec fixes.
+nb::object fixed_value(const InputSpec& spec) {
   using Kind = InputSpec::Kind;
-  nb::list specs;
-  for (const InputSpec& spec : parse_input_specs(texts)) {
-    nb::dict fields;
-    fields["name"] = spec.name;
-    if (spec.dtype) fields["dtype"] = to_string(*spec.dtype);
-    if (spec.range) fields["range"] = nb::make_tuple(spec.range->low, spec.range->high);
-    if (spec.kind == Kind::None) fields["fixed"] = nb::none();
-    if (spec.fixed && spec.kind == Kind::Int) fields["fixed"] = spec.integer;
-    if (spec.fixed && spec.kind == Kind::Bool) fields["fixed"] = spec.integer != 0;
-    if (spec.fixed && spec.kind == Kind::Float) fields["fixed"] = spec.real;
-    specs.append(fields);
-  }
-  return specs;
+  if (!spec.fixed) return nb::none();
+  if (spec.kind == Kind::Float) return nb::cast(spec.real);
+  return spec.kind == Kind::Bool ? nb::cast(spec.integer != 0) : nb::cast(spec.integer);
 }
 
-// (name, dtype, shape). A size is an int, an expression, or None if only a run can tell.
-nb::tuple describe(const std::string& name, const Type& type) {
+void bind_input_spec(nb::module_& module) {
+  nb::class_<InputSpec>(module, "InputSpec")
+      .def_ro("name", &InputSpec::name)
+      .def_prop_ro("dtype",
+                   [](const InputSpec& spec) {
+                     return spec.dtype ? std::optional(to_string(*spec.dtype)) : std::nullopt;
+                   })
+      .def_prop_ro("range",
+                   [](const InputSpec& spec) {
+                     return spec.range ? std::optional(std::pair(spec.range->low, spec.range->high))
+                                       : std::nullopt;
+                   })
+      .def_prop_ro(
+          "is_fixed",
+          [](const InputSpec& spec) { return spec.fixed || spec.kind == InputSpec::Kind::None; })
+      .def_prop_ro("value", &fixed_value);
+  module.def("parse_input_specs", &parse_input_specs);
+}
+
+// An input or an output of a compiled model.
+struct Port {
+  std::string name;
+  Type type;
+};
+
+// A size is an int, an expression, or None if only a run can tell.
+nb::list shape_of(const Port& port) {
   nb::list shape;
-  for (const Dim& size : type.shape) {
+  for (const Dim& size : port.type.shape) {
     if (size.is_static()) {
       shape.append(size.value());
     } else {
       shape.append(is_anonymous(size) ? nb::none() : nb::cast(to_string(size)));
     }
   }
-  return nb::make_tuple(name, to_string(type.dtype), shape);
+  return shape;
+}
+
+void bind_port(nb::module_& module) {
+  nb::class_<Port>(module, "Port")
+      .def_ro("name", &Port::name)
+      .def_prop_ro("dtype", [](const Port& port) { return to_string(port.type.dtype); })
+      .def_prop_ro("shape", &shape_of);
 }
 
 void bind_compiled(nb::module_& module) {
@@ -88,18 +112,18 @@ void bind_compiled(nb::module_& module) {
            })
       .def("inputs",
            [](const Compiled& self) {
-             nb::list inputs;
+             std::vector<Port> inputs;
              for (const Value input : self.graph->body.parameters) {
-               inputs.append(describe(input->name, input.type()));
+               inputs.push_back({input->name, input.type()});
              }
              return inputs;
            })
       .def("outputs",
            [](const Compiled& self) {
-             nb::list outputs;
+             std::vector<Port> outputs;
              const Graph& graph = *self.graph;
              for (size_t i = 0; i < graph.output_names.size(); ++i) {
-               outputs.append(describe(graph.output_names[i], graph.body.results[i].type()));
+               outputs.push_back({graph.output_names[i], graph.body.results[i].type()});
              }
              return outputs;
            })
@@ -132,6 +156,8 @@ NB_MODULE(_native, module) {
   translate_errors();
   module.attr("version") = OPCAST_VERSION;
   const nanobind::class_<PythonModel> model_class(module, "Model");
+  bind_input_spec(module);
+  bind_port(module);
   bind_compiled(module);
   bind_fx_program(module);
   bind_script_model(module);
@@ -141,7 +167,6 @@ NB_MODULE(_native, module) {
     const std::string file = to_std_string(path);
     return PythonModel{without_gil([&] { return open_model(file, name); })};
   });
-  module.def("parse_input_specs", &described_specs);
   module.def("has_rule", [](const std::string& op) {
     const Schema* schema = find_schema(op);
     return schema != nullptr && lowering_rules().has(*schema);

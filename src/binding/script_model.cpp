@@ -12,7 +12,7 @@
 
 #include "binding/calls.h"
 #include "binding/model.h"
-#include "torchscript/front_end.h"
+#include "frontends/torchscript/front_end.h"
 
 namespace opcast {
 namespace nb = nanobind;
@@ -103,7 +103,7 @@ class Question {
     return value;
   }
 
-  nb::module_ module_ = nb::module_::import_("opcast._call_types");
+  nb::module_ module_ = nb::module_::import_("opcast._capture.call_types");
   const ExampleSizes& examples_;
   Dims sizes_;
 };

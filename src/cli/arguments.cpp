@@ -99,6 +99,8 @@ void add_writing(CLI::App& command, Arguments& arguments) {
   command.get_option("--output-names")->delimiter(',');
   add_repeated(command, "--dump-after", arguments.dump_after, "PASS",
                "Print the IR to standard error after a pass, or `all`");
+  command.add_flag("--time-passes", arguments.time_passes,
+                   "Print the time of each pass to standard error");
   command.add_flag("-q,--quiet", arguments.quiet, "Print only notes and errors");
 }
 

@@ -31,6 +31,7 @@ struct Arguments {
   ConvertOptions convert;
   bool has_target = false;  // whether `convert.target` was given
   std::vector<std::string> dump_after;
+  bool time_passes = false;
   PartitionArguments partition;
   std::string pattern;                 // of `ops`
   std::vector<std::string> forwarded;  // all that follows `verify`

@@ -6,7 +6,8 @@
 #include "cli/graph_facts.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
-#include "target/target.h"
+#include "frontends/open_model.h"
+#include "targets/target.h"
 #include "write/write.h"
 
 namespace opcast::cli {
@@ -62,21 +63,21 @@ void print_summary(const Conversion& conversion) {
 
 void print_json_summary(const Conversion& conversion) {
   const auto& [path, compiled, casts, written, milliseconds] = conversion;
-  print_json({{"ok", "true"},
-              {"path", json_quoted(path)},
+  print_json({{"ok", true},
+              {"path", path},
               {"data_path", json_or_null(written.data_path)},
-              {"opset", to_string(compiled.opset)},
-              {"ir_version", to_string(written.ir_version)},
-              {"target", json_quoted(compiled.target->name)},
+              {"opset", compiled.opset},
+              {"ir_version", written.ir_version},
+              {"target", compiled.target->name},
               {"inputs", to_json(inputs_of(*compiled.graph))},
               {"outputs", to_json(outputs_of(*compiled.graph))},
-              {"nodes", to_string(written.nodes)},
+              {"nodes", written.nodes},
               {"operators", to_json(count_ops(*compiled.graph))},
-              {"initializers", to_string(written.initializers)},
-              {"bytes", to_string(written.file_bytes)},
+              {"initializers", written.initializers},
+              {"bytes", written.file_bytes},
               {"casts_added", to_json(casts)},
               {"notes", to_json(compiled.notes)},
-              {"seconds", to_string(static_cast<double>(milliseconds) / 1000)}});
+              {"seconds", static_cast<double>(milliseconds) / 1000}});
 }
 
 }  // namespace
@@ -85,10 +86,9 @@ void run_convert(const Arguments& arguments) {
   const Clock::time_point start = Clock::now();
   CompileOptions options = compile_options(arguments);
   CastLedger ledger;
-  options.after_pass = [&ledger, dump = options.after_pass](std::string_view pass,
-                                                            const Graph& graph) {
-    if (pass == "lower" || pass == "optimise") ledger.record_own_casts(graph);
-    dump(pass, graph);
+  options.after_pass = [&ledger, dump = options.after_pass](const FinishedPass& pass) {
+    if (pass.name == "lower" || pass.name == "optimise") ledger.record_own_casts(pass.graph);
+    dump(pass);
   };
 
   const FrontEnd model = open_model(arguments.path, arguments.convert.model);

@@ -6,8 +6,9 @@
 #include "cli/graph_facts.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
-#include "read/identify.h"
-#include "target/target.h"
+#include "frontends/identify.h"
+#include "frontends/open_model.h"
+#include "targets/target.h"
 
 namespace opcast::cli {
 namespace {
@@ -34,7 +35,7 @@ struct Verdict {
 Description describe(const Arguments& arguments, const FrontEnd& model, CompileOptions options) {
   Description description;
   description.format = identify(arguments.path).format == ModelFormat::Pt2 ? "pt2" : "torchscript";
-  options.lowering.keep_in_torch = [&](const Origin& call) {
+  options.front_end.keep_opaque = [&](const Origin& call) {
     ++description.operators[call.op];
     return std::optional<std::string>();
   };
@@ -148,21 +149,21 @@ void print_json_report(const Description& model, const std::vector<Verdict>& ver
   JsonFields targets;
   for (const Verdict& verdict : verdicts) {
     targets.emplace_back(verdict.target,
-                         json_object({{"lowest_opset", json_or_null(verdict.lowest_opset)},
-                                      {"opset", to_string(verdict.opset)},
-                                      {"works", json_bool(verdict.blockers.empty())},
+                         json_object({{"lowest_opset", verdict.lowest_opset},
+                                      {"opset", verdict.opset},
+                                      {"works", verdict.blockers.empty()},
                                       {"blockers", to_json(verdict.blockers)},
                                       {"blockers_below_lowest", to_json(verdict.below)},
                                       {"notes", to_json(verdict.notes)}}));
   }
-  print_json({{"ok", "true"},
-              {"format", json_quoted(model.format)},
-              {"complete", json_bool(model.is_complete)},
+  print_json({{"ok", true},
+              {"format", model.format},
+              {"complete", model.is_complete},
               {"inputs", to_json(model.inputs)},
               {"outputs", to_json(model.outputs)},
-              {"parameters", json_object({{"tensors", to_string(model.weights.tensors)},
-                                          {"elements", to_string(model.weights.elements)},
-                                          {"bytes", to_string(model.weights.bytes)}})},
+              {"parameters", json_object({{"tensors", model.weights.tensors},
+                                          {"elements", model.weights.elements},
+                                          {"bytes", model.weights.bytes}})},
               {"operators", to_json(model.operators)},
               {"targets", json_object(targets)}});
 }

@@ -82,9 +82,9 @@ void report(const Failure& failure, bool as_json) {
   print_error(printable_lines(failure.message));
   if (!as_json) return;
   try {
-    print_json({{"ok", "false"},
-                {"error", json_quoted(name_of(failure.status))},
-                {"message", json_quoted(failure.message)},
+    print_json({{"ok", false},
+                {"error", name_of(failure.status)},
+                {"message", failure.message},
                 {"refusals", to_json(failure.refusals)}});
   } catch (const WriteError&) {  // NOLINT(bugprone-empty-catch): standard error has the message
   }

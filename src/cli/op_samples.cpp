@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <memory>
 
-#include "lower/promotion.h"
-#include "read/json.h"
+#include "aten/promotion.h"
+#include "formats/json.h"
 #include "support/embedded.h"
 
 namespace opcast::cli {
@@ -110,8 +110,9 @@ std::vector<DType> other_dtypes(std::string_view sample) {
 }
 
 FrontEnd sample_model(std::string_view sample, std::optional<DType> dtype) {
-  return [document = std::make_shared<JsonDocument>(std::string(sample), "a sample"),
-          dtype](Lowering& lowering) { SampleLowering(lowering, dtype).run(document->root()); };
+  return aten_front_end(
+      [document = std::make_shared<JsonDocument>(std::string(sample), "a sample"),
+       dtype](Lowering& lowering) { SampleLowering(lowering, dtype).run(document->root()); });
 }
 
 }  // namespace opcast::cli

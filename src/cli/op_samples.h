@@ -7,7 +7,7 @@
 #include <string_view>
 #include <vector>
 
-#include "lower/lowering.h"
+#include "aten/lowering.h"
 
 namespace opcast::cli {
 

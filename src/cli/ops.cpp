@@ -4,13 +4,13 @@
 #include <memory>
 #include <set>
 
+#include "aten/rule.h"
 #include "cli/commands.h"
 #include "cli/json_output.h"
 #include "cli/op_samples.h"
 #include "cli/terminal.h"
-#include "lower/rule.h"
 #include "support/interrupt.h"
-#include "target/target.h"
+#include "targets/target.h"
 
 namespace opcast::cli {
 namespace {
@@ -97,14 +97,14 @@ std::string limits_of(const Support& support) {
   return join(limits, "; ");
 }
 
-std::string json_of(const Support& support) {
-  return json_object({{"op", json_quoted(support.op)},
-                      {"tried", json_bool(support.has_sample)},
-                      {"lowest_opset", json_or_null(support.lowest_opset)},
+JsonText json_of(const Support& support) {
+  return json_object({{"op", support.op},
+                      {"tried", support.has_sample},
+                      {"lowest_opset", support.lowest_opset},
                       {"refusal", json_or_null(support.refusal)},
-                      {"refused_dtypes", to_json(support.refused_dtypes)},
-                      {"noted_dtypes", to_json(support.noted_dtypes)},
-                      {"limits", json_quoted(limits_of(support))}});
+                      {"refused_dtypes", json_array_of(support.refused_dtypes)},
+                      {"noted_dtypes", json_array_of(support.noted_dtypes)},
+                      {"limits", limits_of(support)}});
 }
 
 }  // namespace
@@ -118,7 +118,7 @@ void run_ops(const Arguments& arguments) {
 
   Table table = {
       {"op", "lowest opset", cat("limits at opset ", opset, " on ", options.loaded_target->name)}};
-  Strings objects;
+  JsonItems objects;
   for (const std::string& op : matching_ops(arguments.pattern)) {
     poll_interrupt();
     const auto sample = samples.find(op);
@@ -129,10 +129,10 @@ void run_ops(const Arguments& arguments) {
     objects.push_back(json_of(support));
   }
   if (arguments.json) {
-    print_json({{"ok", "true"},
-                {"target", json_quoted(options.loaded_target->name)},
-                {"opset", to_string(opset)},
-                {"ops", to_string(objects)}});
+    print_json({{"ok", true},
+                {"target", options.loaded_target->name},
+                {"opset", opset},
+                {"ops", json_array(objects)}});
   } else if (!objects.empty()) {
     print(tabulate(table));
   }

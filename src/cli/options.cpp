@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "api/conversion.h"
 #include "cli/commands.h"
@@ -9,7 +10,7 @@ namespace opcast::cli {
 namespace {
 
 Strings passes_to_dump(const Strings& requested) {
-  const Strings& known = pass_names();
+  Strings known = pass_names();
   for (const std::string& pass : requested) {
     if (pass == "all") return known;
     if (std::ranges::count(known, pass) != 0) continue;
@@ -23,10 +24,11 @@ Strings passes_to_dump(const Strings& requested) {
 
 CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options = compile_options_for(arguments.convert);
-  options.after_pass = [passes = passes_to_dump(arguments.dump_after)](std::string_view pass,
-                                                                       const Graph& graph) {
-    if (std::ranges::count(passes, pass) != 0) {
-      print_message(cat("// after ", pass, "\n", print_graph(graph)));
+  options.after_pass = [dumped = passes_to_dump(arguments.dump_after),
+                        times = arguments.time_passes](const FinishedPass& pass) {
+    if (times) print_message(cat(pass.name, ": ", std::llround(pass.seconds * 1e6), " us\n"));
+    if (std::ranges::count(dumped, pass.name) != 0) {
+      print_message(cat("// after ", pass.name, "\n", print_graph(pass.graph)));
     }
   };
   return options;

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
+#include "frontends/open_model.h"
 #include "write/pending_file.h"
 
 namespace opcast::cli {
@@ -31,11 +32,11 @@ void run_partition(const Arguments& arguments) {
   for (const std::string& warning : result.warnings) print_warning(printable(warning));
   for (const Note& note : result.notes) print_warning(to_string(note));
   if (arguments.json) {
-    print_json({{"ok", "true"},
+    print_json({{"ok", true},
                 {"path", json_or_null(asked.dry_run ? "" : arguments.output)},
                 {"manifest", manifest_of(result)},
                 {"fallbacks", to_json(result.fallbacks)},
-                {"warnings", to_json(result.warnings)},
+                {"warnings", json_array_of(result.warnings)},
                 {"notes", to_json(result.notes)}});
   } else if (!arguments.quiet) {
     if (!asked.dry_run) print(cat("wrote ", printable(arguments.output), "\n"));

@@ -10,7 +10,7 @@
 namespace opcast::cli {
 namespace {
 
-// As `python -m opcast._verify_command`, but a missing package is not mistaken for a difference,
+// As `python -m opcast._verify.command`, but a missing package is not mistaken for a difference,
 // and nothing is imported from the working folder, which may hold a stranger's download.
 constexpr const char* kLauncher = R"(import sys
 sys.path[:] = filter(None, sys.path)
@@ -19,7 +19,7 @@ if not getattr(importlib.util.find_spec("opcast"), "origin", None):
     print(f"error: verify needs the opcast package, which {sys.executable} lacks;",
           "set OPCAST_PYTHON to a Python that has it", file=sys.stderr)
     sys.exit(2)
-runpy.run_module("opcast._verify_command", run_name="__main__", alter_sys=True)
+runpy.run_module("opcast._verify.command", run_name="__main__", alter_sys=True)
 )";
 
 std::string find_python() {

@@ -1,70 +1,33 @@
 #include "driver/compile.h"
 
-#include <algorithm>
+#include <chrono>
+#include <cstdlib>
 #include <utility>
 
+#include "builder/ops.h"
+#include "builder/verify.h"
 #include "driver/interface.h"
-#include "legalise/legalise.h"
-#include "legalise/narrow.h"
-#include "legalise/unsigned_weights.h"
-#include "optimise/optimise.h"
-#include "optimise/pack_heads.h"
-#include "target/target.h"
+#include "driver/passes.h"
+#include "targets/target.h"
 
 namespace opcast {
 namespace {
 
-void passed(std::string_view pass, const Graph& graph, const CompileOptions& options) {
-  if (options.after_pass) options.after_pass(pass, graph);
+using Clock = std::chrono::steady_clock;
+
+constexpr const char* kFrontEndPass = "lower";
+
+// The tests set this variable, so that a broken graph is blamed on the pass that broke it.
+bool verifies_each_pass() {
+  static const bool is_set = std::getenv("OPCAST_VERIFY_IR") != nullptr;
+  return is_set;
 }
 
-std::string without_overload(const std::string& op) { return op.substr(0, op.find('.')); }
-
-// The "domain::OpType" that the user wants for an op, or empty.
-std::string custom_node_for(const std::string& op, const CompileOptions& options) {
-  for (const std::string& name : {op, without_overload(op)}) {
-    if (const auto found = options.custom_nodes.find(name); found != options.custom_nodes.end())
-      return found->second;
-  }
-  return {};
-}
-
-// What is still a PyTorch call becomes a custom node or a refusal.
-void settle_torch_calls(Graph& graph, const CompileOptions& options, Diagnostics& diagnostics) {
-  bool has_calls = false;
-  for_each_node(graph.body,
-                [&](const Node& node) { has_calls = has_calls || node.op == Op::Torch; });
-  if (!has_calls) return;
-  Builder builder(graph, diagnostics);
-  builder.rewrite([&](const Node& node) -> std::optional<Values> {
-    if (node.op != Op::Torch || !node.attributes.has("reason")) return std::nullopt;
-    const std::string& op = node.attributes.at("op").as_string();
-    std::string custom = custom_node_for(op, options);
-    if (custom.empty() && options.fallthrough) custom = without_overload(op);
-    const size_t separator = custom.rfind("::");
-    if (separator != std::string::npos)
-      return emit_custom_node(builder, node, custom.substr(0, separator),
-                              custom.substr(separator + 2));
-    diagnostics.refuse(refusal_for(node));
-    return std::nullopt;
-  });
-}
-
-void check_boundary(const Graph& graph, Diagnostics& diagnostics) {
-  const auto check = [&](const std::string& name, Value value) {
-    if (!is_complex(value.dtype()) && !is_quantized(value.dtype())) return;
-    diagnostics.refuse(
-        {value->producer != nullptr ? value->producer->origin : nullptr, "",
-         cat(name, " is ", value.dtype(), ", which ONNX runtimes cannot take or return"),
-         is_complex(value.dtype()) ? "pass it as torch.view_as_real of it"
-                                   : "pass it dequantized"});
-  };
-  for (const Value input : graph.body.parameters) check(input->name, input);
-  for (size_t i = 0; i < graph.body.results.size(); ++i)
-    check(graph.output_names[i], graph.body.results[i]);
-  if (graph.body.results.empty())
-    diagnostics.refuse(
-        {nullptr, "", "the model returns no tensor", "return the values that you need"});
+void finish_pass(std::string_view name, Clock::time_point start, const Graph& graph,
+                 const CompileOptions& options) {
+  const std::chrono::duration<double> elapsed = Clock::now() - start;
+  if (options.after_pass) options.after_pass({name, graph, elapsed.count()});
+  if (verifies_each_pass()) verify_graph(graph, cat("after the pass '", name, "'"));
 }
 
 bool has_optional_type(const CompileOptions& options) {
@@ -76,7 +39,7 @@ bool has_optional_type(const CompileOptions& options) {
 
 Compiled compile_once(const FrontEnd& model, CompileOptions options) {
   std::map<std::string, Tensor> weights;
-  if (!options.fold_weights) options.lowering.open_weights = &weights;
+  if (!options.fold_weights) options.front_end.open_weights = &weights;
   Diagnostics diagnostics = {.strict = options.strict};
   Compiled compiled = compile_graph(lower_model(model, options, diagnostics), options, diagnostics);
   if (!weights.empty()) close_weights(*compiled.graph, weights);
@@ -90,9 +53,7 @@ std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options,
   // No opset helps a model that cannot be lowered, so look at that once.
   Diagnostics diagnostics = {.strict = options.strict};
   try {
-    const std::unique_ptr<Graph> graph = lower_model(model, options, diagnostics);
-    check_boundary(*graph, diagnostics);
-    settle_torch_calls(*graph, options, diagnostics);
+    settle_graph(*lower_model(model, options, diagnostics), options, diagnostics);
     diagnostics.throw_if_refused();
   } catch (const UnsupportedError&) {
     return std::nullopt;
@@ -111,38 +72,28 @@ std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options,
 
 }  // namespace
 
-const Strings& pass_names() {
-  static const Strings names = {"lower", "optimise", "narrow", "legalise", "spell"};
+Strings pass_names() {
+  Strings names = {kFrontEndPass};
+  for (const Pass& pass : passes()) names.emplace_back(pass.name);
   return names;
 }
 
 std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
                                    Diagnostics& diagnostics) {
-  LoweringOptions lowering_options = options.lowering;
-  lowering_options.has_optional_type = [&] { return has_optional_type(options); };
+  const Clock::time_point start = Clock::now();
+  FrontEndOptions asked = options.front_end;
+  asked.has_optional_type = [&] { return has_optional_type(options); };
   if (!options.custom_nodes.empty()) {
-    lowering_options.keep_in_torch = [&](const Origin& origin) -> std::optional<std::string> {
-      if (!custom_node_for(origin.op, options).empty()) return "it is mapped to a custom node";
-      return options.lowering.keep_in_torch ? options.lowering.keep_in_torch(origin) : std::nullopt;
+    asked.keep_opaque = [&](const Origin& origin) -> std::optional<std::string> {
+      if (!custom_node_for(origin.op, options.custom_nodes).empty())
+        return "it is mapped to a custom node";
+      return options.front_end.keep_opaque ? options.front_end.keep_opaque(origin) : std::nullopt;
     };
   }
-  auto graph = std::make_unique<Graph>();
-  {
-    Builder builder(*graph, diagnostics);
-    Lowering lowering(builder, lowering_options);
-    try {
-      model(lowering);
-      lowering.finish();
-    } catch (const Declined& problem) {
-      if (diagnostics.refusals.empty() || diagnostics.refusals.back().reason != problem.what()) {
-        diagnostics.refuse({builder.origin(), "", problem.what(), problem.advice()});
-      }
-      diagnostics.throw_if_refused();
-    }
-  }
+  std::unique_ptr<Graph> graph = model(asked, diagnostics);
   remove_dead_nodes(*graph);
   rename_boundary(*graph, options.input_names, options.output_names);
-  passed("lower", *graph, options);
+  finish_pass(kFrontEndPass, start, *graph, options);
   return graph;
 }
 
@@ -152,37 +103,17 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
                                                                      : load_target(options.target));
   target->int32 = target->int32 || options.int32;
   const int opset = choose_opset(*target, options.opset);
-  const size_t refusals = diagnostics.refusals.size();
-  check_boundary(*graph, diagnostics);
-  const bool can_go_on = diagnostics.refusals.size() == refusals;
-  try {
-    settle_torch_calls(*graph, options, diagnostics);
-    if (!can_go_on) diagnostics.throw_if_refused();
-
-    if (options.optimise) optimise(*graph, {}, diagnostics);
-    passed("optimise", *graph, options);
-
-    if (target->implies_int32())
-      narrow_to_int32(*graph, declared_ranges(*graph, options), diagnostics);
-    if (target->implies_float32()) narrow_to_float32(*graph, diagnostics);
-    passed("narrow", *graph, options);
-
-    if (target->name == "onnxruntime") make_weights_unsigned(*graph, diagnostics);
-    // This runs even after a refusal, so that one run lists them all.
-    legalise(*graph, *target, opset, diagnostics);
-    passed("legalise", *graph, options);
-  } catch (const Declined& problem) {
-    diagnostics.refuse({nullptr, "", problem.what(), problem.advice()});
+  for (const Pass& pass : passes()) {
+    if (pass.needs_legal_graph) diagnostics.throw_if_refused();
+    const Clock::time_point start = Clock::now();
+    try {
+      pass.run({*graph, options, *target, opset, diagnostics});
+    } catch (const Declined& problem) {
+      diagnostics.refuse({nullptr, "", problem.what(), problem.advice()});
+      diagnostics.throw_if_refused();
+    }
+    finish_pass(pass.name, start, *graph, options);
   }
-  diagnostics.throw_if_refused();
-
-  // Other targets take attention with four axes only, or have not been tried with three.
-  if (options.optimise && (target->name == "onnxruntime" || target->name == "onnx")) {
-    pack_attention_heads(*graph, diagnostics);
-  }
-  spell_for_opset(*graph, *target, opset);
-  passed("spell", *graph, options);
-  verify_legal(*graph, *target, opset);
   record_assumptions(*graph, diagnostics.notes);
   return {std::move(graph), target, opset, diagnostics.notes};
 }

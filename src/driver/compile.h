@@ -9,18 +9,25 @@
 #include <string_view>
 #include <vector>
 
+#include "driver/front_end.h"
+#include "driver/opaque.h"
 #include "ir/graph.h"
-#include "lower/lowering.h"
 
 namespace opcast {
 
 class Target;
 
+struct FinishedPass {
+  std::string_view name;
+  const Graph& graph;
+  double seconds;
+};
+
 struct CompileOptions {
   std::optional<int> opset;
   std::string target = "onnxruntime";           // a name or a profile file
   std::shared_ptr<const Target> loaded_target;  // if set, `compile_graph` uses it instead
-  LoweringOptions lowering;
+  FrontEndOptions front_end;
   Strings input_names, output_names;  // for the first so many
   bool int32 = false;
   std::map<std::string, Interval> input_ranges;  // besides those in the input specs
@@ -28,13 +35,12 @@ struct CompileOptions {
   bool fallthrough = false;
   bool optimise = true;
   bool suggest_opset = true;  // after a refusal, by compiling at the other opsets
-  // If false, each weight stays a named Constant with PyTorch's values, for the writer's
+  // If false, each weight stays a named Constant with the model's values, for the writer's
   // `export_params` and `keep_initializers_as_inputs`.
   bool fold_weights = true;
-  // Ops ("mylib::op") that become one node of the user's: "domain::OpType".
-  std::map<std::string, std::string> custom_nodes;
+  CustomNodes custom_nodes;
   // Called after each of `pass_names()`.
-  std::function<void(std::string_view pass, const Graph&)> after_pass;
+  std::function<void(const FinishedPass&)> after_pass;
 };
 
 // The graph's metadata has the notes, the axes' ranges, and "opcast.mutated_inputs" and
@@ -46,15 +52,13 @@ struct Compiled {
   std::vector<Note> notes;
 };
 
-const Strings& pass_names();
-
-// Opens a .pt2 or TorchScript archive. `model` picks one of several in a .pt2.
-FrontEnd open_model(const std::string& path, const std::string& model = {});
+// "lower", which is the front end, and then the names of driver/passes.h.
+Strings pass_names();
 
 // Throws UnsupportedError with every refusal, each naming the lowest opset that works, if any.
 Compiled compile(const FrontEnd& model, const CompileOptions& options);
 
-// The two halves of `compile`. The first leaves what it cannot lower as Op::Torch nodes.
+// The two halves of `compile`. The first leaves what it cannot lower as Op::Opaque nodes.
 std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
                                    Diagnostics& diagnostics);
 Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options,

@@ -10,20 +10,47 @@ namespace {
 void follow_renamed_input(Graph& graph, const Strings& before) {
   for (auto& [key, list] : graph.metadata) {
     if (key != "opcast.mutated_inputs") continue;
-    Strings quoted;
+    Strings renamed;
     const Strings outputs = graph.output_names;
     for (size_t i = 0; i < before.size(); ++i) {
-      if (list.find(json_quoted(before[i])) == std::string::npos) continue;
+      if (list.find(JsonText(before[i]).text()) == std::string::npos) continue;
       const std::string& name = graph.body.parameters[i]->name;
-      quoted.push_back(json_quoted(name));
+      renamed.push_back(name);
       const auto output = std::ranges::find(outputs, before[i] + ".out");
       if (output != outputs.end()) graph.output_names[output - outputs.begin()] = name + ".out";
     }
-    list = to_string(quoted);
+    list = json_array_of(renamed).text();
   }
 }
 
+// Whether each input and output has a type that a runtime can take or return.
+bool check_boundary(const Graph& graph, Diagnostics& diagnostics) {
+  const size_t earlier_refusals = diagnostics.refusals.size();
+  const auto check = [&](const std::string& name, Value value) {
+    if (!is_complex(value.dtype()) && !is_quantized(value.dtype())) return;
+    diagnostics.refuse(
+        {value->producer != nullptr ? value->producer->origin : nullptr, "",
+         cat(name, " is ", value.dtype(), ", which ONNX runtimes cannot take or return"),
+         is_complex(value.dtype())
+             ? "pass its real and imaginary parts as a last axis of 2, as view_as_real gives them"
+             : "pass it dequantized"});
+  };
+  for (const Value input : graph.body.parameters) check(input->name, input);
+  for (size_t i = 0; i < graph.body.results.size(); ++i)
+    check(graph.output_names[i], graph.body.results[i]);
+  if (graph.body.results.empty())
+    diagnostics.refuse(
+        {nullptr, "", "the model returns no tensor", "return the values that you need"});
+  return diagnostics.refusals.size() == earlier_refusals;
+}
+
 }  // namespace
+
+void settle_graph(Graph& graph, const CompileOptions& options, Diagnostics& diagnostics) {
+  const bool has_usable_boundary = check_boundary(graph, diagnostics);
+  settle_opaque_nodes(graph, options.custom_nodes, options.fallthrough, diagnostics);
+  if (!has_usable_boundary) diagnostics.throw_if_refused();
+}
 
 void rename_boundary(Graph& graph, const Strings& input_names, const Strings& output_names) {
   const Values& inputs = graph.body.parameters;
@@ -82,7 +109,7 @@ void close_weights(Graph& graph, const std::map<std::string, Tensor>& weights) {
 InputRanges declared_ranges(const Graph& graph, const CompileOptions& options) {
   InputRanges ranges = options.input_ranges;
   size_t position = 0;
-  for (const InputSpec& spec : options.lowering.inputs) {
+  for (const InputSpec& spec : options.front_end.inputs) {
     if (spec.fixed || spec.kind == InputSpec::Kind::None ||
         position == graph.body.parameters.size())
       continue;
@@ -92,31 +119,33 @@ InputRanges declared_ranges(const Graph& graph, const CompileOptions& options) {
   return ranges;
 }
 
-std::string axis_ranges_json(const Graph& graph) {
-  std::set<std::string> ranges;
+JsonText axis_ranges_json(const Graph& graph) {
+  std::map<std::string, JsonText> ranges;
   for (const Value input : graph.body.parameters) {
     for (const Dim& dim : input.shape()) {
       if (dim.is_static() || is_anonymous(dim)) continue;
       const Interval range = dim.range();
-      ranges.insert(cat(json_quoted(to_string(dim)), ":[", std::max<int64_t>(range.low, 0), ",",
-                        range.high == Interval::kMax ? "null" : to_string(range.high), "]"));
+      ranges[to_string(dim)] = json_array({std::max<int64_t>(range.low, 0),
+                                           range.high == Interval::kMax ? JsonText() : range.high});
     }
   }
-  return "{" + join(ranges, ",") + "}";
+  return json_object({ranges.begin(), ranges.end()});
 }
 
 void record_assumptions(Graph& graph, const std::vector<Note>& notes) {
-  const std::string ranges = axis_ranges_json(graph);
+  const std::string ranges = axis_ranges_json(graph).text();
   if (ranges != "{}") graph.metadata.emplace_back("opcast.axis_ranges", ranges);
 
-  Strings entries;
-  for (const Note& note : notes) {
+  const auto entry = [](const Note& note) {
     const Origin origin = note.origin ? *note.origin : Origin();
-    entries.push_back(cat(R"({"kind":")", note.kind, R"(","message":)", json_quoted(note.message),
-                          R"(,"op":)", json_quoted(origin.op), R"(,"module":)",
-                          json_quoted(origin.module), R"(,"line":)", origin.line, "}"));
-  }
-  if (!entries.empty()) graph.metadata.emplace_back("opcast.notes", to_string(entries));
+    return json_object({{"kind", to_string(note.kind)},
+                        {"message", note.message},
+                        {"op", origin.op},
+                        {"module", origin.module},
+                        {"line", origin.line}});
+  };
+  if (!notes.empty())
+    graph.metadata.emplace_back("opcast.notes", json_array_of(notes, entry).text());
 }
 
 }  // namespace opcast

@@ -7,8 +7,13 @@
 
 #include "driver/compile.h"
 #include "legalise/narrow.h"
+#include "support/json_text.h"
 
 namespace opcast {
+
+// Refuses inputs and outputs that no runtime takes, and settles the opaque nodes. Throws
+// UnsupportedError if no later pass could work on the graph.
+void settle_graph(Graph& graph, const CompileOptions& options, Diagnostics& diagnostics);
 
 // Gives the first inputs and outputs these names. Throws UsageError if there are too many names,
 // or if one is used twice.
@@ -21,7 +26,7 @@ void close_weights(Graph& graph, const std::map<std::string, Tensor>& weights);
 InputRanges declared_ranges(const Graph& graph, const CompileOptions& options);
 
 // {"batch":[0,null]}
-std::string axis_ranges_json(const Graph& graph);
+JsonText axis_ranges_json(const Graph& graph);
 
 // Records the notes, and the sizes that the dynamic axes were captured for.
 void record_assumptions(Graph& graph, const std::vector<Note>& notes);

@@ -49,7 +49,7 @@ std::string to_string(const Type& type) {
 }
 
 ValueInfo* Value::operator->() const {
-  require(info_ != nullptr, "a required operand is missing");
+  if (info_ == nullptr) throw IllTyped("a required operand is missing");
   return info_;
 }
 
@@ -82,6 +82,13 @@ Builder& Value::builder() const {
   Builder* builder = (*this)->graph->builder;
   check_invariant(builder != nullptr, "no builder is at work on the graph");
   return *builder;
+}
+
+Types types_of(const Values& values) {
+  Types types;
+  types.reserve(values.size());
+  for (const Value value : values) types.push_back(value.type());
+  return types;
 }
 
 // Deques, because nodes and values are held by address.
@@ -128,6 +135,12 @@ void for_each_node(const Region& region, const std::function<void(Node&)>& visit
     for (const Region& nested : node->regions) for_each_node(nested, visit);
     visit(*node);
   }
+}
+
+bool has_op(const Graph& graph, Op op) {
+  bool found = false;
+  for_each_node(graph.body, [&](const Node& node) { found = found || node.op == op; });
+  return found;
 }
 
 void count_uses(Graph& graph) {

@@ -1,4 +1,4 @@
-// The IR: typed SSA values, nodes, and nested regions. Build it with build/builder.h.
+// The IR: typed SSA values, nodes, and nested regions. Build it with builder/builder.h.
 #pragma once
 
 #include <cstdint>
@@ -46,7 +46,8 @@ struct ValueInfo {
   ValueInfo* replacement = nullptr;  // set by a rewrite
 };
 
-// A handle. A null Value stands for an omitted operand; asking it for its type declines.
+// A handle. A null Value stands for an omitted operand; asking it for its type is a bug, and
+// throws IllTyped.
 class Value {
  public:
   Value() = default;
@@ -76,6 +77,7 @@ class Value {
   ValueInfo* info_ = nullptr;
 };
 using Values = std::vector<Value>;
+Types types_of(const Values& values);
 
 // Nodes in an order in which they can run. They may use the values of enclosing regions.
 struct Region {
@@ -127,6 +129,7 @@ bool is_anonymous(const Dim& dim);
 
 // Visits nested regions too, each before the node that holds it.
 void for_each_node(const Region& region, const std::function<void(Node&)>& visit);
+bool has_op(const Graph& graph, Op op);
 void count_uses(Graph& graph);
 // Drops the nodes that no result depends on, and leaves `uses` exact.
 void remove_dead_nodes(Graph& graph);

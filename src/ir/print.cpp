@@ -41,13 +41,13 @@ std::string attribute_text(const Attribute& attribute) {
     case Kind::DType:
       return to_string(attribute.as_dtype());
     case Kind::String:
-      return json_quoted(attribute.as_string());
+      return in_quotes(attribute.as_string());
     case Kind::Ints:
       return to_string(attribute.as_ints());
     case Kind::Floats:
       return cat("floats", attribute.as_floats());
     case Kind::Strings:
-      return cat("strings[", listed(attribute.as_strings(), json_quoted), "]");
+      return cat("strings[", listed(attribute.as_strings(), in_quotes), "]");
     case Kind::Dims:
       return printable(cat("dims", attribute.as_dims()));
     case Kind::Tensor:
@@ -77,7 +77,7 @@ class Printer {
     const bool goes_by_name = !value->producer && is_identifier(name) && taken_.insert(name).second;
     labels_.at(value->id) = "%" + (goes_by_name ? name : to_string(next_number_++));
     std::string text = labels_[value->id];
-    if (!goes_by_name && !name.empty()) text += " " + json_quoted(name);
+    if (!goes_by_name && !name.empty()) text += " " + in_quotes(name);
     text += ": " + printable(to_string(value.type()));
     if (value.contents() && !value.constant()) text += printable(cat(" is ", *value.contents()));
     return text;
@@ -100,8 +100,7 @@ class Printer {
     if (!node.attributes.empty()) {
       const auto spell = [](const Attributes::Entry& entry) {
         const std::string& name = entry.first;
-        return cat(is_identifier(name) ? name : json_quoted(name), "=",
-                   attribute_text(entry.second));
+        return cat(is_identifier(name) ? name : in_quotes(name), "=", attribute_text(entry.second));
       };
       text_ += cat(" {", listed(node.attributes, spell, ", "), "}");
     }
@@ -118,7 +117,7 @@ class Printer {
     text_ += indent + "  return";
     for (size_t i = 0; i < region.results.size(); ++i) {
       text_ += cat(i == 0 ? " " : ", ", use(region.results[i]));
-      if (i < result_names.size()) text_ += " as " + json_quoted(result_names[i]);
+      if (i < result_names.size()) text_ += " as " + in_quotes(result_names[i]);
     }
     text_ += cat("\n", indent, "}");
   }

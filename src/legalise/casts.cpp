@@ -4,8 +4,8 @@
 #include <cstdint>
 
 #include "legalise/ranges.h"
-#include "target/check.h"
-#include "target/onnx_schema.h"
+#include "targets/check.h"
+#include "targets/onnx_schema.h"
 
 namespace opcast {
 namespace {
@@ -40,7 +40,7 @@ bool carries_data(const Node& node, const OnnxSchema::Parameter* parameter) {
 
 // A float that is too large for an integer type does not wrap around, so it goes through int64.
 Value cast_back(Value x, DType dtype, const Node& node) {
-  if (is_float(x.dtype()) && is_integer(dtype) && can_overflow(node.op) &&
+  if (is_float(x.dtype()) && is_integer(dtype) && has_trait(node.op, kOverflows) &&
       !contains(dtype_range(dtype), working_range(node))) {
     x = cast(x, contains(dtype_range(DType::I32), working_range(node)) ? DType::I32 : DType::I64);
     // onnxruntime would skip the int64 step if the two casts were neighbours.

@@ -32,7 +32,7 @@ void note_narrowed_int64(const Graph& graph, const Target& target, Diagnostics& 
   };
   // An index that does not fit is out of bounds in any case, and a slice's end is clamped.
   const auto computes_on = [&](const Node& node) {
-    return principal_dtype(node) == DType::I64 && can_overflow(node.op) &&
+    return principal_dtype(node) == DType::I64 && has_trait(node.op, kOverflows) &&
            may_not_fit(node.output());
   };
   const Node* first = nullptr;

@@ -1,9 +1,9 @@
 // Turns IR that may use any op on any dtype into the nodes that one opset and one target accept.
-// Call the three in order. Op::Torch and Op::Custom pass through all of them.
+// Call the three in order. Op::Opaque and Op::Custom pass through all of them.
 #pragma once
 
 #include "ir/graph.h"
-#include "target/target.h"
+#include "targets/target.h"
 
 namespace opcast {
 

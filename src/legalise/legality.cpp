@@ -13,11 +13,6 @@ namespace {
 
 using Defect = Target::Defect;
 
-bool is_indexed(Op op) {
-  return op == Op::Gather || op == Op::GatherElements || op == Op::GatherND || op == Op::Scatter ||
-         op == Op::ScatterElements || op == Op::ScatterND;
-}
-
 bool has_power_of_two_length(const Node& dft) {
   const double axis = dft.input(2) ? constant_number(dft.input(2)).value_or(-2) : -2;
   const Dim& length = dft.input(0).dim(static_cast<int64_t>(axis));
@@ -89,7 +84,7 @@ bool works_on_nothing(const Node& node) {
   if (node.op == Op::Constant || node.op == Op::Identity || !node.regions.empty()) return false;
   const bool reshapes = node.op == Op::Reshape && (node.input(1).contents() != nullptr ||
                                                    node.input(1).constant() != nullptr);
-  if (is_reduction(node.op) || node.op == Op::MatMul || reshapes) {
+  if (has_trait(node.op, kReduction) || node.op == Op::MatMul || reshapes) {
     if (is_statically_empty(node.input(0))) return true;
   }
   return std::all_of(node.outputs.begin(), node.outputs.end(),
@@ -97,8 +92,6 @@ bool works_on_nothing(const Node& node) {
 }
 
 }  // namespace
-
-bool is_reduction(Op op) { return op >= Op::ReduceSum && op <= Op::ReduceSumSquare; }
 
 bool Legality::has_defect(Op op, DType dtype, Defect defect) const {
   const Target::Kernels* kernels = find_kernels(op, target_, opset_);
@@ -154,7 +147,7 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
              !is_exact_on(node.op, dtype, working_range(node))) {
     return wrong(Cause::Magnitude, "large integers");
   }
-  if (is_indexed(node.op)) {
+  if (has_trait(node.op, kIndexed)) {
     const bool unspecified =
         opset_ < 11 && (!target_.negative_indices || node.input(1).constant() != nullptr);
     if ((unspecified || has_defect(node.op, dtype, Defect::Negative)) &&
@@ -164,7 +157,7 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
   }
   if (strict_ && has_defect(node.op, dtype, Defect::NonFinite))
     return wrong(Cause::NonFinite, "NaN or infinity");
-  if (has_defect(node.op, dtype, Defect::Empty) && is_reduction(node.op) &&
+  if (has_defect(node.op, dtype, Defect::Empty) && has_trait(node.op, kReduction) &&
       may_be_zero(reduced_size(node))) {
     return wrong(Cause::Empty, "an empty tensor");
   }

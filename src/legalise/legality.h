@@ -5,7 +5,7 @@
 #include <string>
 
 #include "legalise/rewrites.h"
-#include "target/target.h"
+#include "targets/target.h"
 
 namespace opcast {
 
@@ -39,8 +39,6 @@ class Legality {
 };
 
 // Whether the node is left for someone else to run.
-inline bool is_foreign(const Node& node) { return node.op == Op::Torch || node.op == Op::Custom; }
-
-bool is_reduction(Op op);
+inline bool is_foreign(const Node& node) { return domain_of(node.op) == Domain::Foreign; }
 
 }  // namespace opcast

@@ -6,10 +6,10 @@
 #include <utility>
 #include <vector>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "legalise/casts.h"
 #include "legalise/ranges.h"
-#include "target/check.h"
+#include "targets/check.h"
 
 namespace opcast {
 namespace {
@@ -54,7 +54,7 @@ class OverflowAnalysis {
       const Interval range = unwrapped_range(node, index, [&](Value x) { return range_of(x); });
       const bool fits = contains(is_int64(result) ? kInt32 : dtype_range(result.dtype()), range);
       if (fits) ranges_[result->id] = range;
-      const bool may_grow = can_overflow(node.op) || node.op == Op::Cast;
+      const bool may_grow = has_trait(node.op, kOverflows) || node.op == Op::Cast;
       if (!fits && is_int64(result) && may_grow) overflows_.push_back(&node);
     }
   }

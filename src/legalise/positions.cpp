@@ -1,6 +1,6 @@
 #include "legalise/positions.h"
 
-#include "build/infer.h"
+#include "builder/infer.h"
 #include "legalise/ranges.h"
 #include "legalise/rewrites.h"
 

@@ -3,7 +3,7 @@
 
 #include <functional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 
 namespace opcast {
 

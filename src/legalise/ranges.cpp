@@ -6,7 +6,7 @@
 
 #include "symbolic/interval.h"
 #include "symbolic/polynomial.h"
-#include "target/check.h"
+#include "targets/check.h"
 
 namespace opcast {
 namespace {
@@ -108,7 +108,7 @@ Interval walk(Value x, int depth, int& budget) {
   const Interval range = unwrapped_range(
       *node, index, [&](Value operand) { return walk(operand, depth - 1, budget); });
   // A bound that is unknown may have wrapped around to the other end.
-  const bool may_wrap = x.contents() == nullptr && can_overflow(node->op) &&
+  const bool may_wrap = x.contents() == nullptr && has_trait(node->op, kOverflows) &&
                         (range.low == Interval::kMin || range.high == Interval::kMax);
   return contains(limits, range) && !may_wrap ? range : limits;
 }
@@ -118,34 +118,6 @@ Interval walk(Value x, int depth, int& budget) {
 Interval dtype_range(DType dtype) {
   if (!is_integer_or_bool(dtype)) return kUnbounded;
   return {lowest_integer(dtype), highest_integer(dtype)};
-}
-
-bool can_overflow(Op op) {
-  switch (op) {
-    case Op::Add:
-    case Op::Sub:
-    case Op::Mul:
-    case Op::Neg:
-    case Op::Abs:
-    case Op::Pow:
-    case Op::ShiftLeft:
-    case Op::BitShift:
-    case Op::CumSum:
-    case Op::MatMul:
-    case Op::Gemm:
-    case Op::Einsum:
-    case Op::ReduceSum:
-    case Op::ReduceProd:
-    case Op::ReduceL1:
-    case Op::ReduceSumSquare:
-    case Op::Conv:
-    case Op::ConvTranspose:
-    case Op::ScatterElements:
-    case Op::ScatterND:
-      return true;
-    default:
-      return false;
-  }
 }
 
 Interval unwrapped_range(const Node& node, size_t index,
@@ -311,7 +283,8 @@ Interval working_range(const Node& node) {
   for (const Value input : node.inputs) {
     if (input && input.dtype() == dtype) range = hull(range, value_range(input));
   }
-  if (node.output().dtype() == dtype && (can_overflow(node.op) || node.op == Op::ConstantOfShape)) {
+  if (node.output().dtype() == dtype &&
+      (has_trait(node.op, kOverflows) || node.op == Op::ConstantOfShape)) {
     range = hull(range, unwrapped_range(node, 0, value_range));
   }
   return range;

@@ -23,8 +23,6 @@ Interval value_range(Value x);
 // Covers every integer that `node` reads, computes or gives in its principal dtype, unwrapped.
 Interval working_range(const Node& node);
 
-// Whether an integer result can be larger than every operand.
-bool can_overflow(Op op);
 // The run of integers that `dtype` holds exactly.
 Interval exact_integers(DType dtype);
 // How many elements a reduction or a CumSum runs over.

@@ -30,9 +30,7 @@ void LegalRewrites::add(std::initializer_list<Op> ops, Tier tier, LegalRewrite r
 }
 
 void LegalRewrites::add_for_every_op(Tier tier, LegalRewrite rewrite) {
-#define OP(name, rule) add(Op::name, tier, rewrite);
-#include "ir/ops.def"
-#undef OP
+  for (const Op op : all_ops()) add(op, tier, rewrite);
 }
 
 const std::vector<LegalRewrites::Entry>& LegalRewrites::of(Op op) const {

@@ -8,7 +8,7 @@
 #include <initializer_list>
 #include <vector>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 
 namespace opcast {
 
@@ -69,7 +69,7 @@ class LegalRewrites {
   const std::vector<Entry>& of(Op op) const;
 
  private:
-  std::vector<std::vector<Entry>> entries_ = std::vector<std::vector<Entry>>(UINT8_MAX + 1);
+  std::vector<std::vector<Entry>> entries_ = std::vector<std::vector<Entry>>(all_ops().size());
 };
 
 // Every family.

@@ -7,7 +7,7 @@
 #include "legalise/casts.h"
 #include "legalise/ranges.h"
 #include "support/interrupt.h"
-#include "target/check.h"
+#include "targets/check.h"
 
 namespace opcast {
 namespace {

@@ -6,7 +6,7 @@
 
 #include "legalise/ranges.h"
 #include "legalise/rewrites.h"
-#include "target/onnx_schema.h"
+#include "targets/onnx_schema.h"
 
 namespace opcast {
 namespace {

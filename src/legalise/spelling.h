@@ -1,7 +1,7 @@
 // The same node, as an older or newer opset writes it.
 #pragma once
 
-#include "target/check.h"
+#include "targets/check.h"
 
 namespace opcast {
 

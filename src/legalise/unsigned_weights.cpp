@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 
 namespace opcast {
 namespace {
@@ -32,10 +32,7 @@ std::optional<Values> with_unsigned_weight(Builder& b, const Node& node) {
 }  // namespace
 
 void make_weights_unsigned(Graph& graph, Diagnostics& diagnostics) {
-  bool quantizes = false;
-  for_each_node(graph.body,
-                [&](const Node& node) { quantizes = quantizes || node.op == Op::QuantizeLinear; });
-  if (!quantizes) return;
+  if (!has_op(graph, Op::QuantizeLinear)) return;
   Builder builder(graph, diagnostics);
   builder.rewrite([&](const Node& node) { return with_unsigned_weight(builder, node); });
 }

@@ -1,7 +1,7 @@
 // Rewrites for casts, logic and broadcasting. All are exact.
 #include <optional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 

@@ -5,7 +5,7 @@
 #include <numbers>
 #include <optional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 
@@ -179,7 +179,7 @@ Value repeated_half(Value table, int depth = 0) {
                           node.input(0).dim(-1) * 2 == table.dim(-1);
     return is_twice ? node.input(0) : Value();
   }
-  if ((is_reshape(node.op) || node.op == Op::Expand) && node.input(0).rank() > 0 &&
+  if ((has_trait(node.op, kKeepsOrder) || node.op == Op::Expand) && node.input(0).rank() > 0 &&
       node.input(0).dim(-1) == table.dim(-1)) {
     const Value half = repeated_half(node.input(0), depth + 1);
     if (!half) return {};
@@ -195,7 +195,7 @@ Value repeated_half(Value table, int depth = 0) {
     type.shape.back() = inputs[0].dim(-1);
     return emit(node.op, inputs, node.attributes, type);
   }
-  if (!is_elementwise(node.op)) return {};
+  if (!has_trait(node.op, kElementwise)) return {};
   Values inputs = node.inputs;
   for (Value& input : inputs) {
     if (input.rank() == 0 || input.dim(-1) == 1) continue;

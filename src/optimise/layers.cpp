@@ -3,7 +3,7 @@
 #include <cmath>
 #include <optional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 

@@ -3,7 +3,7 @@
 #include <optional>
 #include <vector>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 #include "optimise/shuffle.h"
@@ -57,7 +57,7 @@ Value row_operand(const Node& node) {
     const Value weight = node.input(1);
     return weight.constant() && weight.rank() == 2 ? node.input(0) : Value();
   }
-  if (!is_elementwise(node.op)) return {};
+  if (!has_trait(node.op, kElementwise)) return {};
   Value rows;
   for (const Value input : node.inputs) {
     if (is_row_constant(input)) continue;

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <utility>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 
 namespace opcast {
 namespace {
@@ -36,22 +36,7 @@ Value with_inputs(const Node& node, Values inputs) {
   return emit(node.op, std::move(inputs), node.attributes);
 }
 
-bool is_reshape(Op op) {
-  return op == Op::Reshape || op == Op::Flatten || op == Op::Squeeze || op == Op::Unsqueeze;
-}
-
-bool is_layout(Op op) { return is_reshape(op) || op == Op::Transpose; }
-
-bool is_elementwise(Op op) {
-  using enum Op;
-  constexpr Op kOps[] = {Cast,  Abs,   Neg,  Sign,        Reciprocal, Sqrt,          Exp,
-                         Log,   Erf,   Sin,  Cos,         Tanh,       Floor,         Ceil,
-                         Not,   IsNaN, Relu, LeakyRelu,   Sigmoid,    HardSigmoid,   HardSwish,
-                         Gelu,  Add,   Sub,  Mul,         Div,        Pow,           Min,
-                         Max,   And,   Or,   Xor,         Equal,      Less,          Greater,
-                         Where, Mish,  Elu,  LessOrEqual, Softplus,   GreaterOrEqual};
-  return std::ranges::find(kOps, op) != std::end(kOps);
-}
+bool is_layout(Op op) { return has_trait(op, kKeepsOrder) || op == Op::Transpose; }
 
 Ints permutation_of(const Node& transpose) {
   Ints reversed = axis_range(0, transpose.output().rank());
@@ -72,7 +57,7 @@ bool is_about(Value value, double number) {
 
 Value before_reshapes(Value value) {
   for (int step = 0; step < kLookBack && value->producer; ++step) {
-    if (!is_reshape(value->producer->op)) break;
+    if (!has_trait(value->producer->op, kKeepsOrder)) break;
     value = value->producer->input(0);
   }
   return value;

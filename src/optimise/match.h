@@ -16,10 +16,8 @@ Node* sole_use_of(Value value, Op op);
 // The node with other operands, and its type inferred again.
 Value with_inputs(const Node& node, Values inputs);
 
-bool is_reshape(Op op);  // or another op that leaves the elements in their order
-bool is_layout(Op op);   // a reshape or a transpose
-// Each element of the result depends on the operands' elements at its place, and all broadcast.
-bool is_elementwise(Op op);
+// Whether it is a reshape of any kind, or a transpose.
+bool is_layout(Op op);
 
 Ints permutation_of(const Node& transpose);
 std::optional<Ints> constant_ints(Value value);

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "build/builder.h"
+#include "builder/builder.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 
@@ -101,7 +101,7 @@ class Pass {
       if (const Value fused = recognise_fused_op(node)) return fused;
     }
     if (const Value better = rewrite_by_op(node, survey_)) return better;
-    return is_elementwise(node.op) ? postpone_expand(node) : Value();
+    return has_trait(node.op, kElementwise) ? postpone_expand(node) : Value();
   }
 
   const OptimiseOptions& options_;

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/survey.h"
 
@@ -19,7 +19,8 @@ Value before_layout(Value value, const Ints& order, const Dims& shape) {
   const Node* transposed = value.produced_by(Op::Transpose);
   if (!transposed || permutation_of(*transposed) != order) return {};
   const Node* reshaped = transposed->input(0)->producer;
-  if (!reshaped || !is_reshape(reshaped->op) || reshaped->input(0).shape() != shape) return {};
+  if (!reshaped || !has_trait(reshaped->op, kKeepsOrder) || reshaped->input(0).shape() != shape)
+    return {};
   return reshaped->input(0);
 }
 
@@ -81,12 +82,10 @@ Value packed_attention(const Node& merge) {
 }  // namespace
 
 void pack_attention_heads(Graph& graph, Diagnostics& diagnostics) {
-  bool has_attention = false;
-  for_each_node(graph.body, [&](const Node& node) { has_attention |= node.op == Op::Attention; });
-  if (!has_attention) return;
+  if (!has_op(graph, Op::Attention)) return;
   Builder builder(graph, diagnostics, Builder::SizeMode::Concrete);
   builder.rewrite([&](const Node& node) -> std::optional<Values> {
-    if (!is_reshape(node.op)) return std::nullopt;
+    if (!has_trait(node.op, kKeepsOrder)) return std::nullopt;
     const OriginPtr origin = builder.origin();
     const Value result = packed_attention(node);
     builder.set_origin(origin);

@@ -2,7 +2,7 @@
 #include <algorithm>
 #include <optional>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 

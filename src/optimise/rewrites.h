@@ -2,7 +2,7 @@
 // its result, or null to leave it. One that declines leaves the node too.
 #pragma once
 
-#include "build/builder.h"
+#include "builder/builder.h"
 #include "optimise/survey.h"
 
 namespace opcast {

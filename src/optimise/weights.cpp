@@ -6,7 +6,7 @@
 #include <string>
 #include <utility>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "optimise/match.h"
 #include "optimise/rewrites.h"
 

@@ -8,7 +8,7 @@
 #include <system_error>
 
 #include "partition/layout.h"
-#include "target/target.h"
+#include "targets/target.h"
 #include "write/pending_file.h"
 #include "write/write.h"
 
@@ -87,7 +87,7 @@ void write_parts(const Partition& partition, const fs::path& folder, ExternalDat
       layout.constants,
       [&](uint64_t offset, std::string_view bytes) { constants.write_at(offset, bytes); }, {});
   constants.commit();
-  write_file_atomically(folder / kManifestFile, manifest_of(partition));
+  write_file_atomically(folder / kManifestFile, manifest_of(partition).text());
 }
 
 }  // namespace

@@ -8,16 +8,17 @@
 #include <utility>
 
 #include "driver/interface.h"
+#include "driver/opaque.h"
 #include "legalise/narrow.h"
 #include "partition/schedule.h"
 #include "partition/segment.h"
-#include "target/target.h"
+#include "targets/target.h"
 
 namespace opcast {
 namespace {
 
 bool needs_host(const Node& node) {
-  if (node.op == Op::Torch || node.op == Op::AsComplex || node.op == Op::AsQuantized) return true;
+  if (node.op == Op::Opaque || node.op == Op::AsComplex || node.op == Op::AsQuantized) return true;
   return std::ranges::any_of(node.regions, [](const Region& region) {
     return std::ranges::any_of(region.nodes,
                                [](const Node* nested) { return needs_host(*nested); });
@@ -46,7 +47,7 @@ class Partitioner {
     primary_ = options.compile;
     primary_.loaded_target = std::make_shared<const Target>(std::move(target));
     primary_.opset = choose_opset(*primary_.loaded_target, options.compile.opset);
-    primary_.lowering.inputs.clear();
+    primary_.front_end.inputs.clear();
     if (has_second_target()) {
       second_ = {.target = options.fallback_target,
                  .strict = primary_.strict,
@@ -112,7 +113,7 @@ class Partitioner {
   bool attempt() {
     CompileOptions options = options_.compile;
     if (!has_second_target())
-      options.lowering.keep_in_torch = [this](const Origin& origin) {
+      options.front_end.keep_opaque = [this](const Origin& origin) {
         return reason_to_demote(origin);
       };
     diagnostics_ = {.strict = options.strict};
@@ -273,7 +274,7 @@ class Partitioner {
         if (node->op == Op::Sizes || node->op == Op::AsComplex ||
             !seen.insert(node->origin.get()).second)
           continue;
-        if (node->op == Op::Torch) {
+        if (node->op == Op::Opaque) {
           result_.fallbacks.push_back(refusal_for(*node));
           result_.fallbacks.back().advice.clear();
         } else {

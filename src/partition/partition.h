@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "driver/compile.h"
+#include "support/json_text.h"
 #include "write/write.h"
 
 namespace opcast {
@@ -61,8 +62,7 @@ std::string bundle_name(Value value);
 // Visits the steps of regions too, each after the step that holds it.
 void for_each_step(const Steps& steps, const std::function<void(const Step&)>& visit);
 
-// The manifest, as JSON.
-std::string manifest_of(const Partition& partition);
+JsonText manifest_of(const Partition& partition);
 // Replaces `folder` at once, if it is absent, empty or a bundle. Throws WriteError.
 void write_bundle(const Partition& partition, const std::string& folder,
                   ExternalData external_data = ExternalData::Auto);

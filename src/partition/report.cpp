@@ -4,7 +4,7 @@
 #include <set>
 
 #include "partition/layout.h"
-#include "target/target.h"
+#include "targets/target.h"
 
 namespace opcast {
 namespace {

@@ -4,7 +4,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "build/builder.h"
+#include "builder/builder.h"
 #include "partition/partition.h"
 #include "partition/schedule.h"
 

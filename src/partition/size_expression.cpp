@@ -9,23 +9,23 @@
 namespace opcast {
 namespace {
 
-std::string combined(std::string_view function, const Strings& operands) {
-  return operands.size() == 1 ? operands.front()
-                              : cat("[\"", function, "\",", join(operands, ","), "]");
+JsonText combined(std::string_view function, JsonItems operands) {
+  if (operands.size() == 1) return operands.front();
+  operands.insert(operands.begin(), function);
+  return json_array(operands);
 }
 
 // Only the first `usable` sources may be read: each comes after those that it needs.
-std::string express(const Node& sizes, const Dim& dim, size_t usable);
+JsonText express(const Node& sizes, const Dim& dim, size_t usable);
 
-std::string read_source(const Node& sizes, size_t source) {
+JsonText read_source(const Node& sizes, size_t source) {
   const int64_t place = sizes.attributes.at("places").as_ints()[source];
-  return cat(place < 0 ? R"(["element",)" : R"(["axis",)",
-             json_quoted(bundle_name(sizes.inputs[source])), ",", place < 0 ? -1 - place : place,
-             "]");
+  return json_array({place < 0 ? "element" : "axis", bundle_name(sizes.inputs[source]),
+                     place < 0 ? -1 - place : place});
 }
 
 // A symbol that no tensor has alone is solved from a size such as 2*s + 1.
-std::string solve(const Node& sizes, const Dim& symbol, size_t usable) {
+JsonText solve(const Node& sizes, const Dim& symbol, size_t usable) {
   const Dims& sources = sizes.attributes.at("sizes").as_dims();
   for (size_t i = 0; i < usable; ++i) {
     const auto at = [&](int64_t value) {
@@ -42,12 +42,12 @@ std::string solve(const Node& sizes, const Dim& symbol, size_t usable) {
   throw InternalError(cat("no tensor tells the size ", symbol));
 }
 
-std::string express(const Node& sizes, const Dim& dim, size_t usable) {
-  if (dim.is_static()) return to_string(dim);
+JsonText express(const Node& sizes, const Dim& dim, size_t usable) {
+  if (dim.is_static()) return dim.value();
   const Dims& sources = sizes.attributes.at("sizes").as_dims();
   const auto source = static_cast<size_t>(std::ranges::find(sources, dim) - sources.begin());
   if (source < usable) return read_source(sizes, source);
-  Strings operands;
+  JsonItems operands;
   if (const Atom* atom = as_atom(dim)) {
     if (atom->kind == Atom::Kind::Symbol) return solve(sizes, dim, usable);
     constexpr std::array kFunctions = {"", "floordiv", "mod", "min", "max", "broadcast"};
@@ -55,9 +55,8 @@ std::string express(const Node& sizes, const Dim& dim, size_t usable) {
     return combined(kFunctions.at(static_cast<size_t>(atom->kind)), operands);
   }
   for (const Term& term : terms_of(dim)) {
-    Strings factors;
-    if (term.coefficient != 1 || term.factors.empty())
-      factors.push_back(to_string(term.coefficient));
+    JsonItems factors;
+    if (term.coefficient != 1 || term.factors.empty()) factors.emplace_back(term.coefficient);
     for (const AtomPtr& factor : term.factors)
       factors.push_back(express(sizes, from_atom(factor), usable));
     operands.push_back(combined("mul", factors));
@@ -67,7 +66,7 @@ std::string express(const Node& sizes, const Dim& dim, size_t usable) {
 
 }  // namespace
 
-std::string size_expression(const Node& sizes, const Dim& dim) {
+JsonText size_expression(const Node& sizes, const Dim& dim) {
   return express(sizes, dim, sizes.inputs.size());
 }
 

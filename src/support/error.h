@@ -45,6 +45,17 @@ class InternalError : public Error {
       : Error("internal error (a bug in opcast, please report it): " + what) {}
 };
 
+// IR was built from a missing operand, or from one of the wrong type. A front end that passes a
+// file's nodes on unchecked catches this, and blames the file.
+class IllTyped : public InternalError {
+ public:
+  explicit IllTyped(const std::string& fault) : InternalError(fault), fault_(fault) {}
+  const std::string& fault() const { return fault_; }
+
+ private:
+  std::string fault_;
+};
+
 // One operation cannot be expressed. The stage that catches this knows where it came from, and
 // either tries another way or turns it into a Refusal.
 class Declined : public Error {

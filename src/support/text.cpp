@@ -77,7 +77,20 @@ std::string to_string(double number) {
 
 std::string printable(std::string_view text) { return escape(text, "\\x", ""); }
 
-std::string json_quoted(std::string_view text) { return '"' + escape(text, "\\u00", "\"\\") + '"'; }
+std::string as_utf8(std::string_view bytes) {
+  std::string text;
+  while (!bytes.empty()) {
+    const size_t length = character_length(bytes);
+    const auto first = static_cast<unsigned char>(bytes[0]);
+    text.append(bytes.substr(0, length));
+    if (length == 0)
+      text.append({static_cast<char>(0xc0U | (first >> 6U)), static_cast<char>(first & 0xbfU)});
+    bytes.remove_prefix(std::max<size_t>(length, 1));
+  }
+  return text;
+}
+
+std::string in_quotes(std::string_view text) { return '"' + escape(text, "\\u00", "\"\\") + '"'; }
 
 std::string closest_match(std::string_view word, const std::vector<std::string>& candidates) {
   std::string best;

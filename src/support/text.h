@@ -49,8 +49,11 @@ std::string cat(const Pieces&... pieces) {
 // Escapes control characters and invalid UTF-8, so that a user's text cannot drive a terminal.
 std::string printable(std::string_view text);
 
-// `text` in double quotes, escaped as JSON.
-std::string json_quoted(std::string_view text);
+// Reads each byte that is not a part of a UTF-8 character as Latin-1.
+std::string as_utf8(std::string_view bytes);
+
+// A string literal of the IR's text form.
+std::string in_quotes(std::string_view text);
 
 // The candidate that `word` is most likely a misspelling of, or empty.
 std::string closest_match(std::string_view word, const std::vector<std::string>& candidates);

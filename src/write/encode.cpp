@@ -7,6 +7,7 @@
 #include <utility>
 
 #include "support/interrupt.h"
+#include "support/json_text.h"
 #include "tensor/elements.h"
 #include "version.h"
 #include "write/names.h"
@@ -31,17 +32,14 @@ int ir_version_of_type(const Type& type) {
 }
 
 std::string describe(const Origin& origin) {
-  std::string text;
-  const auto add = [&](const char* key, const std::string& json) {
-    text.append(text.empty() ? "{\"" : ",\"").append(key).append("\":").append(json);
-  };
-  if (origin.call >= 0) add("call", to_string(origin.call));
-  if (!origin.op.empty()) add("op", json_quoted(origin.op));
-  if (!origin.name.empty()) add("name", json_quoted(origin.name));
-  if (!origin.module.empty()) add("module", json_quoted(origin.module));
-  if (!origin.file.empty()) add("file", json_quoted(origin.file));
-  if (origin.line > 0) add("line", to_string(origin.line));
-  return text.empty() ? text : text + "}";
+  JsonFields fields;
+  if (origin.call >= 0) fields.emplace_back("call", origin.call);
+  if (!origin.op.empty()) fields.emplace_back("op", origin.op);
+  if (!origin.name.empty()) fields.emplace_back("name", origin.name);
+  if (!origin.module.empty()) fields.emplace_back("module", origin.module);
+  if (!origin.file.empty()) fields.emplace_back("file", origin.file);
+  if (origin.line > 0) fields.emplace_back("line", origin.line);
+  return fields.empty() ? std::string() : json_object(fields).text();
 }
 
 // The fields of one GraphProto, each encoded as it is met.

@@ -1,8 +1,13 @@
+import os
 import sys
 from pathlib import Path
 
 import pytest
+
 import torch
+
+# Verifies the IR after each pass of every export, also in the commands that the tests start.
+os.environ["OPCAST_VERIFY_IR"] = "1"
 
 pytest.register_assert_rewrite("harness")
 

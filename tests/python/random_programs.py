@@ -2,8 +2,9 @@
 
 import random
 
-import torch
 from torch.nn import functional as F
+
+import torch
 
 # Primes, so that a size in the example tells which axes it was computed from.
 EXAMPLE = (7, 11)

@@ -4,8 +4,9 @@ import random
 
 import numpy as np
 import pytest
-import torch
 from harness import check, export, refusal, run, session
+
+import torch
 
 ROWS = {0: {0: "rows"}}
 VIEWS = [

@@ -3,8 +3,9 @@
 import itertools
 
 import pytest
-import torch
 from harness import check, export, refusal
+
+import torch
 
 PROGRAMS = {
     "flatten": lambda x: x.flatten(0, 1).unflatten(-1, (2, -1)),

@@ -1,8 +1,9 @@
 """dynamo=False, and tracing as the fallback when torch.export fails."""
 
 import pytest
-import torch
 from harness import check, export, refusal
+
+import torch
 from torch import nn
 
 BATCH = {0: {0: "batch"}}

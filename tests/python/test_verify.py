@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
-import torch
 from harness import export
-from torch import nn
 
 import opcast
-from opcast._compare import compare
-from opcast._verify_command import main
+import torch
+from opcast._run.compare import compare
+from opcast._verify.command import main
+from torch import nn
 
 ARCHIVES = Path(__file__).parents[1] / "archives"
 MANIFEST = json.loads((ARCHIVES / "manifest.json").read_text())
@@ -111,7 +111,7 @@ def test_expected_outputs_need_no_torch(tmp_path):
     opcast.convert(archive, converted)
     code = (
         "import sys; sys.modules['torch'] = None\n"
-        "from opcast._verify_command import main; sys.exit(main())"
+        "from opcast._verify.command import main; sys.exit(main())"
     )
     command = [sys.executable, "-c", code, archive, converted]
     subprocess.run([*command, "--data", archive.with_suffix(".npz")], check=True)

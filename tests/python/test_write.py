@@ -6,8 +6,9 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-import torch
 from harness import assert_same, check, eager, export, run
+
+import torch
 from torch import nn
 
 

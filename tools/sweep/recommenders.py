@@ -4,9 +4,8 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from torch import nn
-
 from tools.sweep.architecture import BATCH, Architecture, Input
+from torch import nn
 
 
 class _DotInteraction(nn.Module):

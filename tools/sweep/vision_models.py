@@ -5,9 +5,8 @@ from functools import partial
 from typing import Any
 
 import torch
-from torch import nn
-
 from tools.sweep.architecture import BATCH, IMAGE, IMAGE_SIZES, Architecture, Input, square_image
+from torch import nn
 
 _TORCHVISION = [
     "googlenet",

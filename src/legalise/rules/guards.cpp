@@ -83,7 +83,7 @@ Values keep_nan(const Rejected& at) {
   const Values marks = run_on(at, cast(nan, x.dtype()) * (is_min ? -1 : 1));
   const Value saw_nan = is_min ? less(marks[0], 0) : greater(marks[0], 0);
   Values results = run_on(at, where(nan, 0, x));
-  if (!is_reduction(at.node.op)) {
+  if (!has_trait(at.node.op, kReduction)) {
     // Pooling starts from the lowest finite number, not from -infinity.
     const Value above = run_on(at, cast(greater(x, -kInfinity), x.dtype()))[0];
     results[0] = where(greater(above, 0), results[0], -kInfinity);

@@ -1,7 +1,7 @@
 // Moving and making data with the ops of older opsets and smaller targets.
 #include <algorithm>
 
-#include "build/infer.h"
+#include "builder/infer.h"
 #include "legalise/positions.h"
 #include "legalise/rewrites.h"
 #include "support/error.h"

@@ -4,7 +4,7 @@
 
 #include "legalise/casts.h"
 #include "legalise/ranges.h"
-#include "target/check.h"
+#include "targets/check.h"
 
 namespace opcast {
 namespace {
@@ -18,97 +18,23 @@ enum class Use : uint8_t {
 };
 
 Use use_of(const Node& node) {
-  switch (node.op) {
-    case Op::Identity:
-    case Op::Shape:
-    case Op::Reshape:
-    case Op::Flatten:
-    case Op::Squeeze:
-    case Op::Unsqueeze:
-    case Op::Transpose:
-    case Op::Expand:
-    case Op::Tile:
-    case Op::Concat:
-    case Op::Split:
-    case Op::Slice:
-    case Op::Pad:
-    case Op::Trilu:
-    case Op::DepthToSpace:
-    case Op::SpaceToDepth:
-    case Op::ReverseSequence:
-    case Op::ConstantOfShape:
-    case Op::OneHot:
-    case Op::Gather:
-    case Op::GatherElements:
-    case Op::GatherND:
-    case Op::Scatter:
-    case Op::Where:
-    case Op::Compress:
-    case Op::NonZero:
-    case Op::Unique:
-    case Op::TopK:
-    case Op::ArgMax:
-    case Op::ArgMin:
-    case Op::ReduceMax:
-    case Op::ReduceMin:
-    case Op::MaxPool:
-    case Op::GlobalMaxPool:
-    case Op::MaxUnpool:
-    case Op::Min:
-    case Op::Max:
-    case Op::Clip:
-    case Op::Relu:
-    case Op::Sign:
-    case Op::Equal:
-    case Op::Less:
-    case Op::LessOrEqual:
-    case Op::Greater:
-    case Op::GreaterOrEqual:
-      return Use::Copies;
-    case Op::Resize:
-    case Op::Upsample:
-      return node.attributes.string_or("mode", "nearest") == "nearest" ? Use::Copies : Use::Other;
-    case Op::ScatterElements:
-    case Op::ScatterND: {
-      const std::string reduction = node.attributes.string_or("reduction", "none");
-      return reduction == "add" || reduction == "mul" ? Use::LowBits : Use::Copies;
-    }
-    case Op::Add:
-    case Op::Sub:
-    case Op::Mul:
-    case Op::Neg:
-    case Op::MatMul:
-    case Op::Einsum:
-    case Op::CumSum:
-    case Op::ReduceSum:
-    case Op::ReduceProd:
-    case Op::Conv:
-    case Op::ConvTranspose:
-    case Op::Col2Im:
-    case Op::BitwiseAnd:
-    case Op::BitwiseOr:
-    case Op::BitwiseXor:
-    case Op::BitwiseNot:
-      return Use::LowBits;
-    case Op::Abs:
-    case Op::Div:
-    case Op::FloorDiv:
-    case Op::Mod:
-    case Op::Pow:
-    case Op::ShiftLeft:
-    case Op::ShiftRight:
-    case Op::Range:
-    case Op::ReduceL1:
-      return Use::Integral;
-    default:
-      return Use::Other;
+  if (node.attributes.string_or("mode", "nearest") != "nearest" &&
+      (node.op == Op::Resize || node.op == Op::Upsample)) {
+    return Use::Other;
   }
+  if (has_trait(node.op, kIndexed)) {
+    const std::string reduction = node.attributes.string_or("reduction", "none");
+    if (reduction == "add" || reduction == "mul") return Use::LowBits;
+  }
+  if (has_trait(node.op, kCopies)) return Use::Copies;
+  if (has_trait(node.op, kLowBits)) return Use::LowBits;
+  return has_trait(node.op, kIntegral) ? Use::Integral : Use::Other;
 }
 
 // Whether floats give the integers' answer, so long as they hold every number involved.
 bool works_in_floats(const Node& node) {
   return use_of(node) == Use::Copies ||
-         (can_overflow(node.op) && node.op != Op::Pow && node.op != Op::ShiftLeft &&
+         (has_trait(node.op, kOverflows) && node.op != Op::Pow && node.op != Op::ShiftLeft &&
           node.op != Op::BitShift) ||
          node.op == Op::Range || node.op == Op::Col2Im;
 }

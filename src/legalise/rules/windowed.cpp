@@ -3,11 +3,10 @@
 #include <numeric>
 #include <string>
 
+#include "formulas/numerics.h"
+#include "formulas/sampling.h"
+#include "formulas/windows.h"
 #include "legalise/rewrites.h"
-#include "lower/parts/numerics.h"
-#include "lower/parts/sampling.h"
-#include "lower/parts/windows.h"
-#include "lower/promotion.h"
 
 namespace opcast {
 namespace {

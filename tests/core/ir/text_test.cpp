@@ -2,7 +2,7 @@
 
 #include <gmock/gmock.h>
 
-#include "build/verify.h"
+#include "builder/verify.h"
 #include "support/error.h"
 
 namespace opcast {

@@ -3,11 +3,11 @@
 #include <gmock/gmock.h>
 #include <gtest/gtest.h>
 
-#include "build/ops.h"
-#include "build/verify.h"
+#include "builder/ops.h"
+#include "builder/verify.h"
 #include "legalise/narrow.h"
 #include "legalise/ranges.h"
-#include "target/profile.h"
+#include "targets/profile.h"
 
 namespace opcast {
 namespace {

@@ -5,8 +5,8 @@
 #include <map>
 #include <random>
 
-#include "build/ops.h"
-#include "build/verify.h"
+#include "builder/ops.h"
+#include "builder/verify.h"
 #include "ir/text.h"
 #include "optimise/optimise.h"
 

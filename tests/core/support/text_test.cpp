@@ -3,13 +3,16 @@
 #include <gtest/gtest.h>
 
 #include "support/diagnostics.h"
+#include "support/json_text.h"
 
 namespace opcast {
 namespace {
 
 TEST(UserText, CannotDriveATerminalOrBreakJson) {
   EXPECT_EQ(printable("a\x1b[2J\xc2\x9b\xff \xc3\xa9"), "a\\x1b[2J\\x9b\\xff \xc3\xa9");
-  EXPECT_EQ(json_quoted("\"\\\n\xff"), R"("\"\\\u000a\u00ff")");
+  EXPECT_EQ(in_quotes("\"\\\n\xff"), R"("\"\\\u000a\u00ff")");
+  const JsonText json = json_object({{"\"\x1b", json_array({"\xc2\x9b\xff", 1, 0.5, true, {}})}});
+  EXPECT_EQ(json.text(), "{\"\\\"\\u001B\":[\"\\u009B\\u00FF\",1,0.5,true,null]}");
 }
 
 TEST(UserText, MisspellingsGetASuggestion) {

@@ -9,7 +9,7 @@
 #include <set>
 #include <sstream>
 
-#include "build/ops.h"
+#include "builder/ops.h"
 #include "tensor/counting_storage.h"
 #include "write/pending_file.h"
 #include "write/stream.h"

@@ -1,0 +1,1 @@
+"""Takes a live PyTorch model to the native compiler."""

@@ -1,0 +1,95 @@
+"""Hands a live ScriptModule or ScriptFunction to the native TorchScript reader."""
+
+import copy
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+
+from .._errors import UsageError
+
+# Smaller tensors cost less to copy into the archive than to hand over one by one.
+_SMALLEST_BORROWED = 1024
+
+
+class _Stripper:
+    """Copies a module tree, with one stored element in place of each large tensor."""
+
+    def __init__(self) -> None:
+        self.weights: dict[str, torch.Tensor] = {}
+        self._placeholders: dict[tuple[Any, ...], torch.Tensor] = {}
+
+    def module(self, original: Any, prefix: str) -> Any:
+        # __getstate__ may compute with the weights, so it has to see the real ones.
+        if original._has_method("__getstate__"):
+            return original
+        stripped = copy.copy(original)
+        for name, child in torch._C.ModuleDict(original).items():
+            stripped.setattr(name, self.module(child, f"{prefix}{name}."))
+        tables: list[Any] = [torch._C.ParameterDict(original), torch._C.BufferDict(original)]
+        for members in tables:
+            for name, tensor in members.items():
+                if _can_borrow(tensor):
+                    stripped.setattr(name, self._placeholder(tensor, prefix + name))
+        return stripped
+
+    def _placeholder(self, tensor: torch.Tensor, path: str) -> torch.Tensor:
+        self.weights[path] = tensor.detach()
+        key = (tensor.data_ptr(), tensor.dtype, tensor.shape)
+        if key not in self._placeholders:
+            self._placeholders[key] = torch.zeros((), dtype=tensor.dtype).expand(tensor.shape)
+        return self._placeholders[key]
+
+
+def _can_borrow(tensor: Any) -> bool:
+    """A part of a larger storage stays in the archive, which records what shares that memory."""
+    return (
+        isinstance(tensor, torch.Tensor)
+        and tensor.layout == torch.strided
+        and not (tensor.is_quantized or tensor.is_meta or tensor.is_complex())
+        and tensor.numel() >= _SMALLEST_BORROWED
+        and tensor.is_contiguous()
+        and tensor.untyped_storage().nbytes() == tensor.nbytes
+    )
+
+
+def serialise(model: Any) -> tuple[bytes, dict[str, torch.Tensor]]:
+    """The model's archive, and by their paths the weights that it has only placeholders for."""
+    stripper = _Stripper()
+    is_module = isinstance(model, torch.jit.ScriptModule)
+    try:
+        saved = stripper.module(model._c, "") if is_module else model
+        return saved.save_to_buffer(), stripper.weights
+    except RuntimeError as error:
+        reason = " ".join(str(error).split())
+        raise UsageError(f"the model is not pure TorchScript: {reason}") from error
+
+
+def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:
+    if isinstance(value, Mapping):
+        for key, item in value.items():
+            yield from _leaves(f"{path}.{key}", item)
+    elif isinstance(value, tuple | list):
+        for key, item in zip(getattr(value, "_fields", range(len(value))), value, strict=True):
+            yield from _leaves(f"{path}.{key}", item)
+    else:
+        yield path, value
+
+
+def input_specs(
+    model: Any, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> list[tuple[str, Any]]:
+    """The tensors, numbers and Nones of a call, under the names that the reader expects."""
+    is_module = isinstance(model, torch.jit.ScriptModule)
+    if is_module and not model._c._has_method("forward"):
+        raise UsageError("the module has no compiled forward method")
+    schema = model._c._get_method("forward").schema if is_module else model.schema
+    names = [argument.name for argument in schema.arguments[int(is_module) :]]
+    if len(args) > len(names) or not set(kwargs) <= set(names[len(args) :]):
+        raise UsageError(
+            f"the example inputs do not fit the model's arguments ({', '.join(names)})"
+        )
+    if len(set(names)) < len(names):  # a trace names several arguments `input`
+        return [("", value) for _, value in _leaves("", args)]
+    given = dict(zip(names, args, strict=False)) | dict(kwargs)
+    return [leaf for name in names if name in given for leaf in _leaves(name, given[name])]

@@ -1,0 +1,1 @@
+"""Runs ONNX models and bundles, and compares their results. PyTorch is optional here."""

@@ -1,0 +1,1 @@
+"""Compares an ONNX model with the model that it came from."""

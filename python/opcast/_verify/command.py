@@ -1,0 +1,203 @@
+"""`opcast verify`, which the native command hands over to Python."""
+
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+import math
+import os
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+from .. import _native
+from .._errors import Error, FormatError, RunError, UsageError, first_line
+from .._run import sessions
+
+if TYPE_CHECKING:
+    from .archive_reference import ExportedReference, ScriptReference
+    from .verification import Case, Feeds, Report
+
+# Sizes for axes that the model's file says nothing about, until PyTorch accepts one.
+_LARGER_GUESSES = (16, 64, 224, 1024, 16000)
+_MOST_GUESSED_ELEMENTS = 10**7
+
+
+class _Command:
+    def __init__(self, arguments: argparse.Namespace) -> None:
+        from .verification import Subject
+
+        self._arguments = arguments
+        self._specs = _native.parse_input_specs(arguments.input)
+        for path in filter(None, (arguments.model, arguments.onnx, arguments.data)):
+            if not os.path.isfile(path):
+                raise FormatError(f"cannot read {path}: there is no such file")
+        # The same checks and messages as `convert`, before PyTorch sees the file.
+        _native.open_model(os.fsencode(arguments.model), arguments.model_name)
+        self._subject = Subject(arguments.onnx)
+        self._remarks: list[str] = []
+        self._rejection = ""
+
+    @functools.cached_property
+    def _reference(self) -> ExportedReference | ScriptReference:
+        sessions.require_module("torch", "without expected outputs in --data, verify")
+        from .archive_reference import load_reference
+
+        given = self._arguments
+        inputs = self._subject.inputs
+        return load_reference(given.model, given.method, given.model_name, inputs, self._specs)
+
+    def _with_expectation(self, label: str, feeds: Feeds) -> Case | None:
+        """None if PyTorch does not take these inputs."""
+        subject, reference = self._subject, self._reference
+        try:
+            results = reference.run(feeds, subject.states)
+        except Error:
+            raise
+        except Exception as error:
+            self._rejection = str(error).strip().rpartition("\n")[2] or first_line(error)
+            return None
+        states = {n: reference.state(n) for n in subject.all_inputs if n in subject.states}
+        return subject.case(label, feeds | states, *results)
+
+    def _given_cases(self) -> Iterator[Case]:
+        from .verification import Case
+
+        subject = self._subject
+        for label, arrays in _read_data(self._arguments.data).items():
+            feeds: dict[str, Any] = {}
+            expected: dict[str, Any] = {}
+            for key, array in arrays.items():
+                numbered = re.fullmatch(r"(in|arr_|out)(\d+)", key)
+                names = subject.outputs if numbered and numbered[1] == "out" else subject.all_inputs
+                if key not in (*subject.all_inputs, *subject.outputs):
+                    if not numbered or int(numbered[2]) >= len(names):
+                        known = ", ".join([*subject.all_inputs, *subject.outputs])
+                        raise UsageError(f"--data has '{key}', which is none of {known}")
+                    key = names[int(numbered[2])]
+                (feeds if key in subject.all_inputs else expected)[key] = array
+            for port in subject.session.get_inputs():
+                is_needed = port.name not in subject.states or expected
+                if is_needed and port.name not in feeds and not port.type.startswith("optional"):
+                    raise UsageError(f"--data has no array for the input '{port.name}'")
+            case = (
+                Case(label, feeds, expected) if expected else self._with_expectation(label, feeds)
+            )
+            if case is None:
+                raise UsageError(f"PyTorch cannot run the inputs in --data: {self._rejection}")
+            yield case
+
+    def _generated_cases(self) -> Iterator[Case]:
+        from .sample_inputs import INTEGER_RANGES, Sampler
+        from .verification import cases_at_other_sizes, size_label
+
+        subject, reference = self._subject, self._reference
+        ports = [port for port in subject.session.get_inputs() if port.name in subject.inputs]
+        specs = [spec for spec in self._specs if not spec.is_fixed]
+        value_ranges = {p.name: s.range for p, s in zip(ports, specs, strict=False) if s.range}
+        examples = reference.examples()
+        sampler = Sampler(ports, examples, reference.example_shapes(), value_ranges)
+
+        def attempt(changes: dict[str, int]) -> Case | None:
+            sizes = sampler.sizes | changes
+            for integers in INTEGER_RANGES[: None if sampler.has_free_integers() else 1]:
+                if case := self._with_expectation(
+                    size_label(sizes), sampler.inputs(sizes, integers)
+                ):
+                    return case
+            return None
+
+        declared = subject.recorded("opcast.axis_ranges", {})
+        ranges = {}
+        for name, size in sampler.sizes.items():
+            low, high = declared.get(name, (1, None))
+            ranges[name] = (max(low or 1, 1), high)
+            if name in sampler.guessed:
+                sampler.sizes[name] = int(min(max(size, low or 1), high or math.inf))
+
+        fits = all(sampler.shape(name, sampler.sizes) == e.shape for name, e in examples.items())
+        if examples and fits and (case := self._with_expectation("the example", examples)):
+            yield case
+        first = attempt({})
+        for size in _LARGER_GUESSES if sampler.guessed else ():
+            larger = sampler.sizes | dict.fromkeys(sampler.guessed[1:] or sampler.guessed, size)
+            elements = sum(math.prod(sampler.shape(port.name, larger)) for port in ports)
+            if first is None and elements <= _MOST_GUESSED_ELEMENTS and (first := attempt(larger)):
+                sampler.sizes = larger
+        if first is None:
+            raise RunError(f"PyTorch rejects the generated inputs ({self._rejection}); use --data")
+        yield first
+        optional = [port.name for port in ports if port.type.startswith("optional")]
+        rest = {name: value for name, value in first.feeds.items() if name not in optional}
+        if optional and (case := self._with_expectation(f"without {', '.join(optional)}", rest)):
+            yield case
+        yield from cases_at_other_sizes(sampler.sizes, ranges, attempt, self._remarks)
+
+    def run(self) -> Report:
+        from .verification import verify
+
+        cases = self._given_cases() if self._arguments.data else self._generated_cases()
+        report = verify(self._subject, cases, lambda feeds: self._reference.intermediates(feeds))
+        report.remarks += self._remarks
+        return report
+
+
+def _read_data(path: str) -> dict[str, dict[str, Any]]:
+    """The arrays of each run. Keys that start with "case0_", "case1_" and so on make several."""
+    try:
+        with sys.modules["numpy"].load(path, allow_pickle=False) as file:
+            arrays = {key: file[key] for key in file.files}
+    except Exception as error:
+        raise FormatError(f"cannot read {path} as an .npz file: {first_line(error)}") from error
+    runs: dict[str, dict[str, Any]] = {}
+    for key, array in arrays.items():
+        parts = re.fullmatch(r"(case\d+)_(.+)", key)
+        runs.setdefault(parts[1] if parts else "--data", {})[parts[2] if parts else key] = array
+    return runs or {"--data": {}}
+
+
+def _as_json(report: Report) -> str:
+    def finite(value: Any) -> Any:
+        return None if isinstance(value, float) and not math.isfinite(value) else value
+
+    fields = asdict(report, dict_factory=lambda pairs: {key: finite(v) for key, v in pairs})
+    return json.dumps({"passed": report.passed, **fields}, indent=2)
+
+
+def _printable(text: str) -> str:
+    """Names come from files, and must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="opcast verify", description="Compares with PyTorch.")
+    parser.add_argument("model")
+    parser.add_argument("onnx")
+    parser.add_argument("--input", action="append", default=[], metavar="SPEC")
+    parser.add_argument("--data", metavar="INPUTS.npz")
+    parser.add_argument("--method", default="forward")
+    parser.add_argument("--model", dest="model_name", default="", metavar="NAME")
+    parser.add_argument("--json", action="store_true")
+    arguments = parser.parse_args(argv)
+    try:
+        sessions.require_module("onnxruntime", "verify")
+        report = _Command(arguments).run()
+    except Error as error:
+        print(f"opcast: error: {_printable(str(error))}", file=sys.stderr)
+        if arguments.json:
+            print(json.dumps({"passed": False, "error": str(error)}))
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    print(_as_json(report) if arguments.json else _printable(str(report)))
+    return 0 if report.passed else 1
+
+
+if __name__ == "__main__":
+    # Otherwise PyTorch falls back to a full unpickler for what its safe one rejects.
+    os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = "1"
+    os.environ.pop("TORCH_FORCE_NO_WEIGHTS_ONLY_LOAD", None)
+    sys.exit(main())

@@ -1,0 +1,167 @@
+"""Compares an ONNX model with its reference over several runs. Needs no PyTorch of its own."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from .._errors import RunError, first_line
+from .._run import sessions
+from .._run.compare import Difference, compare
+from .divergence import Divergence, Intermediate, find_divergence
+
+Feeds = dict[str, Any]
+
+
+@dataclass
+class Case:
+    """`expected` is by output name, and may leave outputs out."""
+
+    label: str
+    feeds: Feeds
+    expected: dict[str, Any]
+    output_count: int | None = None  # of the reference, where that is known
+
+
+@dataclass
+class Run:
+    label: str
+    outputs: dict[str, Difference] = field(default_factory=dict)
+    error: str = ""
+
+    @property
+    def passed(self) -> bool:
+        return not self.error and not any(each.problem for each in self.outputs.values())
+
+
+@dataclass
+class Report:
+    runs: list[Run] = field(default_factory=list)
+    divergence: Divergence | None = None
+    remarks: list[str] = field(default_factory=list)
+
+    @property
+    def passed(self) -> bool:
+        return all(run.passed for run in self.runs)
+
+    def __str__(self) -> str:
+        lines = []
+        for run in self.runs:
+            lines.append(run.label)
+            lines += [f"  {run.error}"] if run.error else []
+            width = max(map(len, run.outputs), default=0)
+            lines += [
+                f"  {name:{width}}  max abs error {each.max_absolute_error:.2e}  "
+                f"max rel error {each.max_relative_error:.2e}  {each.problem or 'ok'}"
+                for name, each in run.outputs.items()
+            ]
+        lines += [*self.remarks, *([str(self.divergence)] if self.divergence else [])]
+        failed, count = sum(not run.passed for run in self.runs), len(self.runs)
+        lines.append(f"{failed} of {count} runs differ" if failed else f"all {count} runs agree")
+        return "\n".join(lines)
+
+
+class Subject:
+    """The ONNX model under test."""
+
+    def __init__(self, model: str | bytes) -> None:
+        self.model = model
+        self.session = sessions.open_session(model)
+        self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
+        self.mutated_inputs: list[str] = self.recorded("opcast.mutated_inputs", [])
+        self.states: list[str] = self.recorded("opcast.states", [])
+        self.all_inputs = [port.name for port in self.session.get_inputs()]
+        self.inputs = [name for name in self.all_inputs if name not in self.states]
+        self.outputs = [port.name for port in self.session.get_outputs()]
+
+    def recorded(self, key: str, default: Any) -> Any:
+        try:
+            value = json.loads(self.metadata.get(key, ""))
+        except ValueError:
+            return default
+        return value if isinstance(value, type(default)) else default
+
+    def case(
+        self, label: str, feeds: Feeds, outputs: Sequence[Any], finals: Mapping[Any, Any]
+    ) -> Case:
+        """`finals` has the inputs' values after the call by position, and the states' by name."""
+        keys = [self.inputs.index(n) if n in self.inputs else n for n in self.mutated_inputs]
+        values = [*outputs, *(finals.get(key) for key in (*keys, *self.states))]
+        pairs = zip(self.outputs, values, strict=False)
+        return Case(label, feeds, {name: v for name, v in pairs if v is not None}, len(values))
+
+
+def _run_case(subject: Subject, case: Case) -> Run:
+    run = Run(case.label)
+    if case.output_count not in (None, len(subject.outputs)):
+        run.error = f"the file has {len(subject.outputs)} outputs, and PyTorch {case.output_count}"
+        return run
+    try:
+        actual = dict(zip(subject.outputs, sessions.run(subject.session, case.feeds), strict=True))
+    except RunError as error:
+        run.error = str(error)
+        return run
+    run.outputs = {name: compare(actual[name], value) for name, value in case.expected.items()}
+    return run
+
+
+def verify(
+    subject: Subject, cases: Iterable[Case], intermediates: Callable[[Feeds], list[Intermediate]]
+) -> Report:
+    report, searched = Report(), False
+    for case in cases:
+        run = _run_case(subject, case)
+        report.runs.append(run)
+        wrong = [name for name, difference in run.outputs.items() if difference.problem]
+        if wrong and not searched:
+            searched = True
+            try:
+                values = intermediates(case.feeds)
+                report.divergence = find_divergence(subject.model, case.feeds, wrong, values)
+            except Exception as error:  # the difference itself must still be reported
+                report.remarks.append(f"the node cannot be located: {first_line(error)}")
+    return report
+
+
+def size_label(sizes: Mapping[str, int]) -> str:
+    return ", ".join(f"{name}={size}" for name, size in sizes.items()) or "generated inputs"
+
+
+def cases_at_other_sizes(
+    sizes: Mapping[str, int],
+    ranges: Mapping[str, tuple[int, int | None]],
+    attempt: Callable[[dict[str, int]], Case | None],
+    remarks: list[str],
+) -> Iterator[Case]:
+    """For each axis in `ranges`, a larger and a smaller size that the reference accepts."""
+    for name, (low, high) in ranges.items():
+        now, varied = sizes[name], False
+        groups = [[name], [other for other in ranges if sizes[other] == now]]
+        for choices in ((now + 3, 2 * now, now + 1), (0, 1, now // 2, now - 1)):
+            allowed = [n for n in choices if n != now and low <= n <= (high or n)]
+            attempts = (
+                attempt(dict.fromkeys(group, size))
+                for group in groups[: len(groups[1])]
+                for size in dict.fromkeys(allowed)
+            )
+            if case := next(filter(None, attempts), None):
+                varied = True
+                yield case
+        if not varied:
+            remarks.append(f"'{name}' was tested only at {now}: PyTorch took no other size tried")
+
+
+def floats_like(example: Any, shape: Sequence[int], random: np.random.Generator) -> Any | None:
+    """New values in the example's range. None for what looks like a mask, and must stay one."""
+    if example.dtype.kind != "f" or not np.isfinite(example).all():
+        return None
+    distinct = np.unique(example)
+    if distinct.size > 2:
+        return random.uniform(distinct[0], distinct[-1], shape).astype(example.dtype)
+    if distinct.size == 2:
+        return None
+    return random.uniform(0.1, 1.0, shape).astype(example.dtype)
