@@ -4,10 +4,15 @@
 
 #include "builder/ops.h"
 #include "optimise/match.h"
+#include "optimise/pattern.h"
 #include "optimise/survey.h"
 
 namespace opcast {
 namespace {
+
+using namespace pattern;
+
+constexpr Slot kHeads{0}, kSeesAKey{1}, kZero{2}, kGuarded{3}, kTransposed{4};
 
 // [batch, heads, length, depth] as [batch, length, heads * depth], for `copies` such tensors.
 Dims packed_shape(Value heads, int64_t copies = 1) {
@@ -46,38 +51,43 @@ Value packed(Value heads) {
   return before_layout(heads, {0, 2, 1, 3}, packed_shape(heads));
 }
 
-// Looks back from the reshape that merges the heads again.
-Value packed_attention(const Node& merge) {
-  const Node* transposed = sole_use_of(merge.input(0), Op::Transpose);
-  if (!transposed || permutation_of(*transposed) != Ints{0, 2, 1, 3}) return {};
-  Value heads = transposed->input(0);
-  // The legaliser zeroes the queries that may see no key.
-  const Node* guard = sole_use_of(heads, Op::Where);
-  if (guard) {
-    const Value sees = guard->input(0);
-    if (sees.rank() != 4 || sees.dim(1) != 1 || sees.dim(3) != 1 || guard->input(2).rank() != 0 ||
-        guard->input(1).shape() != heads.shape()) {
-      return {};
-    }
-    heads = guard->input(1);
-  }
-  const Node* attention = sole_use_of(heads, Op::Attention);
-  if (!attention || attention->outputs.size() != 1 || heads.rank() != 4 ||
-      merge.output().shape() != packed_shape(heads)) {
-    return {};
-  }
-  merge.output().builder().set_origin(attention->origin);
-  Values inputs = attention->inputs;
+// The heads of an Attention node, merged again. The legaliser may have zeroed the queries that see
+// no key.
+Pattern merged_heads() {
+  const Pattern attention = node(Op::Attention).used_once().as(kHeads);
+  const Pattern guarded = node(Op::Where, {kSeesAKey, attention, kZero}).used_once().as(kGuarded);
+  return node(kKeepsOrder,
+              {node(Op::Transpose, {either({guarded, attention})}).used_once().as(kTransposed)});
+}
+
+bool can_pack(const Match& m) {
+  const Value heads = m[kHeads];
+  const Value sees = m[kSeesAKey];
+  const bool guards_whole_queries =
+      !sees || (sees.rank() == 4 && sees.dim(1) == 1 && sees.dim(3) == 1 && m[kZero].rank() == 0 &&
+                m[kGuarded].shape() == heads.shape());
+  return guards_whole_queries && permutation_of(m.producer(kTransposed)) == Ints{0, 2, 1, 3} &&
+         m.producer(kHeads).outputs.size() == 1 && heads.rank() == 4 &&
+         m.root().shape() == packed_shape(heads);
+}
+
+Value packed_attention(const Match& m) {
+  const Node& attention = m.producer(kHeads);
+  m.root().builder().set_origin(attention.origin);
+  Values inputs = attention.inputs;
   for (size_t i = 0; i < 3; ++i) {
     inputs[i] = packed(inputs[i]);
     if (!inputs[i]) return {};
   }
-  Attributes attributes = attention->attributes;
-  attributes.set("q_num_heads", attention->input(0).dim(1).value());
-  attributes.set("kv_num_heads", attention->input(1).dim(1).value());
-  const Value result = emit(Op::Attention, inputs, attributes, merge.output().type());
-  return guard ? where(squeeze(guard->input(0), {1}), result, guard->input(2)) : result;
+  Attributes attributes = attention.attributes;
+  attributes.set("q_num_heads", attention.input(0).dim(1).value());
+  attributes.set("kv_num_heads", attention.input(1).dim(1).value());
+  const Value result = emit(Op::Attention, inputs, attributes, m.root().type());
+  return m[kGuarded] ? where(squeeze(m[kSeesAKey], {1}), result, m[kZero]) : result;
 }
+
+const Fusion kPackedAttention = {
+    .pattern = merged_heads(), .condition = can_pack, .result = packed_attention};
 
 }  // namespace
 
@@ -87,7 +97,7 @@ void pack_attention_heads(Graph& graph, Diagnostics& diagnostics) {
   builder.rewrite([&](const Node& node) -> std::optional<Values> {
     if (!has_trait(node.op, kKeepsOrder)) return std::nullopt;
     const OriginPtr origin = builder.origin();
-    const Value result = packed_attention(node);
+    const Value result = fuse(kPackedAttention, node.output());
     builder.set_origin(origin);
     if (!result) return std::nullopt;
     return Values{result};

@@ -32,10 +32,12 @@ Value fold_factor_or_offset(const Node& node, const Survey& survey);
 Value simplify_bias(const Node& node);
 Value unflatten_gemm(const Node& node);
 Value fold_padding_into_conv(const Node& node);
+
+// attention.cpp
 Value simplify_attention(const Node& node);
 Value recognise_attention(const Node& node);
 
-// fused_ops.cpp: formulas that have an op of their own.
+// fused_ops.cpp and rotary.cpp: formulas that have an op of their own.
 Value recognise_norm(const Node& node);
 Value recognise_gelu(const Node& node);
 Value recognise_rotary_embedding(const Node& node);
