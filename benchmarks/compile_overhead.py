@@ -13,9 +13,9 @@ from functools import partial
 from typing import Any
 
 import onnxruntime
+import torch
 
 import opcast
-import torch
 from benchmarks import reference_models
 
 LINKS = 20

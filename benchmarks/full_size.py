@@ -12,10 +12,10 @@ from pathlib import Path
 
 import onnx
 import onnxruntime
+import torch
 from torch.utils import _pytree as pytree
 
 import opcast
-import torch
 from benchmarks import reference_models
 
 RTOL, ATOL = 1e-3, 1e-4

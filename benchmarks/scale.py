@@ -72,7 +72,6 @@ def save_deep_models(folder: Path, counts: list[int]) -> None:
 
 def save_heavy_model(folder: Path, gigabytes: float) -> None:
     import numpy as np
-
     import torch
 
     width = 2048
@@ -101,8 +100,9 @@ def export_live_model(folder: Path, dtype: str) -> None:
     """Leaves the megabytes that a first export adds to its process at the peak."""
     import resource
 
-    import opcast
     import torch
+
+    import opcast
 
     def peak() -> float:
         return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024

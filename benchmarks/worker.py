@@ -45,11 +45,11 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
     """Saves the model both ways, and times the exports of the live module."""
     import numpy as np
     import reference_models
+    import torch
     from sympy.core.cache import clear_cache
     from torch._subclasses import FakeTensorMode
 
     import opcast
-    import torch
 
     def exporters(reference: reference_models.Reference) -> dict[str, Callable[[], object]]:
         call = (reference.model, reference.inputs[0], folder / "live.onnx")
@@ -116,7 +116,6 @@ def default(folder: Path, options: argparse.Namespace) -> Figures:
 
 def older(folder: Path, options: argparse.Namespace) -> Figures:
     import numpy as np
-
     import torch
 
     torch.onnx.export(

@@ -6,11 +6,11 @@ python examples/image_classifier.py [--model NAME] [--opset N] [-o classifier.on
 import argparse
 
 import onnxruntime
+import torch
 from PIL import Image
 from transformers import AutoImageProcessor, AutoModelForImageClassification
 
 import opcast
-import torch
 
 
 def main() -> None:

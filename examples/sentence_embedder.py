@@ -6,10 +6,10 @@ python examples/sentence_embedder.py [--model NAME] [-o embedder.onnx]
 import argparse
 
 import onnxruntime
+import torch
 from transformers import AutoModel, AutoTokenizer
 
 import opcast
-import torch
 
 
 class Embedder(torch.nn.Module):

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 import onnxruntime
+import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache
 
 import opcast
-import torch
 
 NEW_TOKENS = 32
 

@@ -17,7 +17,6 @@ from pathlib import Path
 from typing import Any
 
 import atheris
-
 import torch
 
 ROOT = Path(__file__).parents[1]

@@ -17,12 +17,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+import torch
 import torchvision
 from torch.testing._internal.common_methods_invocations import op_db
 from torch.utils import _pytree as pytree
 from torch.utils._python_dispatch import TorchDispatchMode
-
-import torch
 
 OUTPUT = Path(__file__).parents[1] / "data" / "torch" / "samples.jsonl"
 SAMPLES_PER_ENTRY = 12

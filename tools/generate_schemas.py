@@ -7,11 +7,10 @@ has no PyTorch to ask, so it carries this table.
 import re
 from pathlib import Path
 
+import torch
 import torch.ao.quantization.fx._decomposed
 import torch.onnx.ops
 import torchvision  # noqa: F401  (importing it registers its operators)
-
-import torch
 
 TABLE = Path(__file__).parent.parent / "data" / "torch" / "schemas.txt"
 NAMESPACES = {

@@ -3,7 +3,6 @@ import sys
 from pathlib import Path
 
 import pytest
-
 import torch
 
 # Verifies the IR after each pass of every export, also in the commands that the tests start.

@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 from torch.utils import _pytree as pytree
 
 import opcast
-import torch
 
 
 class Function(torch.nn.Module):

@@ -2,9 +2,8 @@
 
 import random
 
-from torch.nn import functional as F
-
 import torch
+from torch.nn import functional as F
 
 # Primes, so that a size in the example tells which axes it was computed from.
 EXAMPLE = (7, 11)

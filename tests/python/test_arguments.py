@@ -10,12 +10,12 @@ import sys
 import numpy as np
 import onnx
 import pytest
+import torch
 from harness import Function, assert_same, eager, op_types, run, session, shape_of
+from torch import nn
 from torch.export import Dim
 
 import opcast
-import torch
-from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("error::opcast.ExportWarning")
 

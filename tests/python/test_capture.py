@@ -6,13 +6,13 @@ import math
 import threading
 
 import pytest
+import torch
 from harness import Function, assert_same, check, eager, export, refusal, run, session, shape_of
+from torch import nn
 from torch.export import Dim
 
-import torch
 from opcast._capture import exporting as _capture
 from opcast._capture import shortcuts as _shortcuts
-from torch import nn
 
 BATCH = {0: {0: "batch"}}
 

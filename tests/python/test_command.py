@@ -12,11 +12,11 @@ import sys
 
 import onnx
 import pytest
+import torch
 from command_line import ARCHIVES, COMMAND, json_of, opcast_command, sample
 from harness import Function, session, shape_of
 
 import opcast
-import torch
 
 
 @pytest.fixture

@@ -12,14 +12,14 @@ import textwrap
 
 import onnx
 import pytest
+import torch
 from harness import Function
+from torch import nn
 
 import opcast
-import torch
 from benchmarks import reference_models
 from opcast._api.backend import backend
 from opcast._run import providers as _providers
-from torch import nn
 
 BATCH = ({0: "batch"},)
 CUSTOM_OP = """

@@ -3,11 +3,11 @@
 import copy
 
 import pytest
+import torch
 from harness import assert_same, eager, export, run, session
+from torch import nn
 
 import opcast
-import torch
-from torch import nn
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 

@@ -3,11 +3,11 @@
 import onnx
 import onnxscript
 import pytest
+import torch
 from harness import Function, check, export, refusal
 from onnxscript import opset18 as op
 
 import opcast
-import torch
 
 BATCH = {0: {0: "batch"}}
 

@@ -3,10 +3,9 @@
 import math
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import check, op_types, refusal
-
-import torch
 
 ROWS = {0: {0: "rows"}}
 BOTH = {0: {0: "rows", 1: "columns"}}

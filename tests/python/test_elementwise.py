@@ -5,10 +5,9 @@ import math
 import mpmath
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import eager, export, op_types, run, session
-
-import torch
 from torch import special
 
 EDGES = [0.0, 1e-9, 1e-3, 0.3, 0.5, 1.0, 1.5, 2.0, 2.5, 4.75, 7.9, 8.0, 10.2, 33.3]

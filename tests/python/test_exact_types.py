@@ -1,10 +1,9 @@
 """Each dtype's extremes come out as in PyTorch, whatever the opset lacks."""
 
 import pytest
+import torch
 from edge_values import FLOATS, INTEGERS, all_pairs, edge_values
 from harness import Function, assert_same, check, eager, export, op_types, refusal, run, session
-
-import torch
 
 OPSETS = [7, 9, 11, 13, 14, 18, 23, 28]
 

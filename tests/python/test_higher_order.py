@@ -1,11 +1,10 @@
 """torch.cond, while_loop, scan and map become If and Loop."""
 
 import pytest
+import torch
 from harness import check
 from torch._higher_order_ops import associative_scan, scan, while_loop
 from torch._higher_order_ops import map as map_rows
-
-import torch
 
 ROWS = {0: {0: "rows"}}
 INPUTS = [(torch.rand(4, 3) + 0.5,), (-torch.rand(2, 3) - 0.5,), (torch.rand(1, 3) + 0.5,)]

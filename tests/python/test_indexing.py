@@ -1,10 +1,9 @@
 """Creating tensors, and reading and writing them by index or by mask."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import check, op_types
-
-import torch
 
 ROWS = {0: {0: "rows"}}
 t = torch.tensor

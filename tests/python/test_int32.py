@@ -2,10 +2,9 @@
 
 import onnx
 import pytest
+import torch
 from harness import assert_same, eager, export, refusal, run, session
 from onnx import TensorProto, defs
-
-import torch
 
 
 def narrowed(value):

@@ -2,10 +2,9 @@
 
 import numpy as np
 import pytest
+import torch
 import transformers
 from harness import export, session
-
-import torch
 
 SIZES = dict(vocab_size=64, hidden_size=16, num_hidden_layers=2, num_attention_heads=4)
 SIZES |= dict(initializer_range=0.5, bos_token_id=None, eos_token_id=None)

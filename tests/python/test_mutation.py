@@ -4,9 +4,8 @@ import random
 
 import numpy as np
 import pytest
-from harness import check, export, refusal, run, session
-
 import torch
+from harness import check, export, refusal, run, session
 
 ROWS = {0: {0: "rows"}}
 VIEWS = [

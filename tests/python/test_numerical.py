@@ -4,10 +4,9 @@ import math
 
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 from harness import check, export, op_types, refusal, run, session
-
-import torch
 from torch import fft, linalg
 
 ROWS_AND_COLUMNS = {0: {0: "rows", 1: "columns"}}

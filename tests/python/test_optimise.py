@@ -4,12 +4,11 @@ import math
 from collections import Counter
 
 import pytest
+import torch
 from harness import assert_same, check, eager, export, op_types, run, session
 from random_programs import EXAMPLE, OTHER_SIZES, RandomProgram, program_inputs
-from torch.nn import functional
-
-import torch
 from torch import nn
+from torch.nn import functional
 
 BATCH = {0: {0: "batch"}}
 BATCH_AND_LENGTH = {0: {0: "batch", 1: "length"}}

@@ -9,11 +9,11 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import onnx
 import pytest
+import torch
 from command_line import ARCHIVES, COMMAND, MANIFEST, json_of, opcast_command, sample
 from harness import Function, assert_same, eager, run, session
 
 import opcast
-import torch
 from tools.mutate_archives import try_seed, unzip, zip_up
 
 EXPORTED = [entry for entry in MANIFEST if entry["file"].endswith(".pt2")]

@@ -4,12 +4,11 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
+import torch
 import torch.ao.nn.quantized as nnq
 import torch.ao.quantization as quantization
 import torch.ao.quantization.fx._decomposed
 from harness import check, eager, export, op_types, refusal, run, session
-
-import torch
 from torch import nn
 
 pytestmark = pytest.mark.filterwarnings("ignore")

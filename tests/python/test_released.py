@@ -8,10 +8,10 @@ import numpy as np
 import onnx
 import pytest
 import surface
+import torch
 from command_line import json_of, opcast_command, sample
 
 import opcast
-import torch
 
 RELEASED = Path(__file__).parents[1] / "released" / "1"
 SURFACE = json.loads((RELEASED / "surface.json").read_text())

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
+import torch
 import torch.nn.functional as F
 import torch.onnx.ops
 from harness import check, export, op_types, run, session
-from torch.nn.utils import rnn
-
-import torch
 from torch import nn
+from torch.nn.utils import rnn
 
 LAYERS = {
     "lstm": lambda: nn.LSTM(3, 5, 2, bidirectional=True),

@@ -3,9 +3,8 @@
 import itertools
 
 import pytest
-from harness import check, export, refusal
-
 import torch
+from harness import check, export, refusal
 
 PROGRAMS = {
     "flatten": lambda x: x.flatten(0, 1).unflatten(-1, (2, -1)),

@@ -1,11 +1,10 @@
 """Convolutions, pools, padding, resizing and sampling, at the example's size and at others."""
 
 import pytest
+import torch
 import torch.nn.functional as F
 import torchvision
 from harness import check, export, op_types, refusal
-
-import torch
 from torch import nn
 
 IMAGE_AXES = {0: {0: "batch", 2: "height", 3: "width"}}

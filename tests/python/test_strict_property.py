@@ -4,11 +4,11 @@ import os
 import random
 
 import pytest
+import torch
 from edge_values import FLOATS, INTEGERS, random_tensor
 from harness import Function, assert_same, eager, export, run, session
 
 import opcast
-import torch
 
 SEEDS = int(os.environ.get("OPCAST_PROPERTY_SEEDS", "120"))
 DTYPES = [torch.bool, *INTEGERS, *FLOATS]

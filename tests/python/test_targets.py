@@ -3,10 +3,10 @@
 import numpy as np
 import onnx
 import pytest
+import torch
 from harness import assert_same, check, eager, export, op_types, refusal, tensors_in
 
 import opcast
-import torch
 
 
 @pytest.fixture

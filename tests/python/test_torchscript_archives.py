@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 from harness import assert_same, session, shape_of
 
 import opcast
-import torch
 
 ARCHIVES = Path(__file__).parents[1] / "archives"
 MANIFEST = json.loads((ARCHIVES / "manifest.json").read_text())

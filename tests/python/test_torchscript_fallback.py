@@ -1,12 +1,12 @@
 """TorchScript models with calls that stay with PyTorch."""
 
 import pytest
+import torch
 from command_line import opcast_command
 from harness import export, op_types
+from torch import nn
 
 import opcast
-import torch
-from torch import nn
 
 LIBRARY = torch.library.Library("scripted", "DEF")
 LIBRARY.define("running_sum(Tensor x, float gain=1.0) -> Tensor")

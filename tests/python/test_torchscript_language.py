@@ -7,11 +7,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pytest
+import torch
 from harness import assert_same, check, eager, export, op_types, refusal, session
+from torch import Tensor, nn
 
 import opcast
-import torch
-from torch import Tensor, nn
 
 ROWS = {0: {0: "rows"}}
 

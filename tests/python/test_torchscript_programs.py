@@ -3,12 +3,12 @@
 import math
 
 import pytest
+import torch
 from harness import check, refusal
+from torch import Tensor, nn
 from torch.nn.utils import rnn
 
-import torch
 from tools.sweep.vision_models import detector
-from torch import Tensor, nn
 
 ROWS = {0: {0: "rows"}}
 

@@ -1,9 +1,8 @@
 """dynamo=False, and tracing as the fallback when torch.export fails."""
 
 import pytest
-from harness import check, export, refusal
-
 import torch
+from harness import check, export, refusal
 from torch import nn
 
 BATCH = {0: {0: "batch"}}

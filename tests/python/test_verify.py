@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+import torch
 from harness import export
+from torch import nn
 
 import opcast
-import torch
 from opcast._run.compare import compare
 from opcast._verify.command import main
-from torch import nn
 
 ARCHIVES = Path(__file__).parents[1] / "archives"
 MANIFEST = json.loads((ARCHIVES / "manifest.json").read_text())

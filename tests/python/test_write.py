@@ -6,9 +6,8 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from harness import assert_same, check, eager, export, run
-
 import torch
+from harness import assert_same, check, eager, export, run
 from torch import nn
 
 

@@ -12,10 +12,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+import torch
 from torch.testing._internal import common_methods_invocations as database
 from torch.utils import _pytree as pytree
-
-import torch
 
 from .cases import DTYPES, Cache, Case, Recording, Run
 

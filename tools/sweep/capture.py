@@ -5,11 +5,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
+from torch import nn
 from torch.utils import _pytree as pytree
 
-import torch
 from tools.sweep.architecture import Architecture, Sizes
-from torch import nn
 
 
 def _inputs(architecture: Architecture, sizes: Sizes) -> tuple[torch.Tensor, ...]:

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from typing import Any
 
 import torch
-from tools.sweep.architecture import BATCH, Architecture, Input
 from torch import nn
+
+from tools.sweep.architecture import BATCH, Architecture, Input
 
 
 class _DotInteraction(nn.Module):

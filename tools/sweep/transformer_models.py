@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from tools.sweep.architecture import IMAGE, IMAGE_SIZES, Architecture, Input, square_image
 from torch import nn
+
+from tools.sweep.architecture import IMAGE, IMAGE_SIZES, Architecture, Input, square_image
 
 _TINY = {
     32: """hidden_size d_model n_embd embedding_size dim emb_dim word_embed_proj_dim

@@ -5,8 +5,9 @@ from functools import partial
 from typing import Any
 
 import torch
-from tools.sweep.architecture import BATCH, IMAGE, IMAGE_SIZES, Architecture, Input, square_image
 from torch import nn
+
+from tools.sweep.architecture import BATCH, IMAGE, IMAGE_SIZES, Architecture, Input, square_image
 
 _TORCHVISION = [
     "googlenet",

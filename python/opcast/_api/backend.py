@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch.export import Dim
-
 import torch
+from torch.export import Dim
 
 from .._errors import RunError, UnsupportedError
 from .compile import compile as compile_module

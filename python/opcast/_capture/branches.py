@@ -10,9 +10,8 @@ from dataclasses import dataclass
 from typing import Any
 
 import sympy
-from torch.fx.experimental.symbolic_shapes import ShapeEnv
-
 import torch
+from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from .._errors import Origin
 from .patching import wrapped

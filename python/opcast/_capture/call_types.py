@@ -8,11 +8,10 @@ from __future__ import annotations
 import contextlib
 from typing import Any, NamedTuple
 
+import torch
 from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
-
-import torch
 
 _SCALAR_TYPES = {
     "bool": (bool, torch.SymBool),

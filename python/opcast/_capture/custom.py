@@ -7,9 +7,8 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch.fx import GraphModule, Node
-
 import torch
+from torch.fx import GraphModule, Node
 
 from .._errors import Refusal, UsageError, first_line, refused
 from . import functions

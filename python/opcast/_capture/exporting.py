@@ -11,11 +11,10 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import torch
 from torch.export import Dim, ExportedProgram
 from torch.fx.experimental import _config as shape_config
 from torch.utils import _pytree as pytree
-
-import torch
 
 from .._errors import Note, Origin, Refusal, refused
 from .._inputs.axes import Axes, Sizer

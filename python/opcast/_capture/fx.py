@@ -10,9 +10,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from torch.fx import GraphModule, Node
-
 import torch
+from torch.fx import GraphModule, Node
 
 from .. import _native
 from .._errors import Origin, Refusal, refused

@@ -12,10 +12,9 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import sympy
+import torch
 from torch.fx.experimental.symbolic_shapes import SYMPY_INTERP, statically_known_true
 from torch.utils._sympy.printers import PythonPrinter
-
-import torch
 
 from .._errors import Note, Refusal, refused
 from .._inputs.axes import Sizer, by_name

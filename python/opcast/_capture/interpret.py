@@ -5,9 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from torch.fx import Interpreter, Node
-
 import torch
+from torch.fx import Interpreter, Node
 
 from .exporting import Capture
 from .model_state import as_result

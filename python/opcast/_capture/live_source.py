@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from torch.jit._fuser import optimized_execution
-
 import torch
+from torch.jit._fuser import optimized_execution
 
 from .._inputs.signature import Arguments, describe_arguments
 from .._inputs.structure import Call, flat_outputs

@@ -7,9 +7,8 @@ import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from torch.onnx._internal.exporter import _flags as onnx_flags
-
 import torch
+from torch.onnx._internal.exporter import _flags as onnx_flags
 
 from .._inputs.structure import Call, flat_outputs
 from .._lock import CAPTURE_LOCK

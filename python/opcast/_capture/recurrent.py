@@ -10,10 +10,9 @@ import contextlib
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+import torch
 from torch._C import DispatchKey
 from torch._subclasses.fake_tensor import is_fake
-
-import torch
 
 _KEYS = (DispatchKey.CompositeImplicitAutograd, DispatchKey.Autograd)
 

@@ -13,12 +13,11 @@ import threading
 from collections.abc import Hashable, Iterator
 from typing import Any
 
+import torch
 from torch._ops import OpOverload
 from torch._subclasses.fake_tensor import FakeTensor
 from torch.fx.experimental import proxy_tensor
 from torch.fx.experimental.sym_node import SymNode
-
-import torch
 
 from .patching import wrapped
 

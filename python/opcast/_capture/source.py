@@ -15,9 +15,8 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import Any
 
-from torch.fx.proxy import TracerBase
-
 import torch
+from torch.fx.proxy import TracerBase
 
 from .._errors import PACKAGE_FOLDER, Origin
 from .patching import wrapped

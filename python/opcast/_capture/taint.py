@@ -12,9 +12,8 @@ import traceback
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
-from torch.overrides import TorchFunctionMode
-
 import torch
+from torch.overrides import TorchFunctionMode
 
 from .._errors import Origin
 from .source import current_origin, only_validates

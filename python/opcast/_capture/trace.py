@@ -8,10 +8,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
+import torch
 from torch.jit._fuser import optimized_execution
 from torch.jit._trace import TracerWarning
-
-import torch
 
 from .._errors import Note, Origin, Refusal, refused
 from .._inputs.axes import Sizer, by_name

@@ -8,10 +8,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
+import torch
 from torch._jit_internal import _qualified_name
 from torch.jit._recursive import wrap_cpp_module
-
-import torch
 
 _C: Any = torch._C
 

@@ -6,9 +6,8 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from torch.export import dynamic_shapes as torch_shapes
-
 import torch
+from torch.export import dynamic_shapes as torch_shapes
 
 from .._errors import UsageError
 from .caches import is_cache

@@ -10,9 +10,8 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from torch.utils import _pytree as pytree
-
 import torch
+from torch.utils import _pytree as pytree
 
 from .._errors import UsageError
 from . import caches

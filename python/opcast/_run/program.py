@@ -19,7 +19,6 @@ from . import sessions
 
 if TYPE_CHECKING:
     import onnx
-
     import torch
 
 Destination = str | os.PathLike[str] | IO[bytes]

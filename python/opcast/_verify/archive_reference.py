@@ -10,11 +10,10 @@ from collections import deque
 from collections.abc import Sequence
 from typing import Any
 
+import torch
 from torch.export.pt2_archive._package import load_pt2
 from torch.jit._fuser import optimized_execution
 from torch.utils import _pytree as pytree
-
-import torch
 
 from .._capture.exporting import Capture
 from .._capture.interpret import interpret

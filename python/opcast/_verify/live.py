@@ -7,7 +7,6 @@ import operator
 from collections.abc import Sequence
 
 import numpy as np
-
 import torch
 
 from .._capture.live_source import LiveSource
