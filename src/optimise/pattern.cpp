@@ -83,12 +83,13 @@ class Matcher {
 
   bool fits(const Pattern& pattern, Value value, Continuation next) {
     const Tree& tree = pattern.tree();
-    if (!value || (tree.test != nullptr && !tree.test(value))) return false;
-    if (!tree.slot) return fits_kind(tree, value, next);
+    if (!value) return false;
+    const auto tested = [&] { return (tree.test == nullptr || tree.test(value)) && next(); };
+    if (!tree.slot) return fits_kind(tree, value, tested);
     const Value earlier = match_[*tree.slot];
     if (earlier && earlier != value) return false;
     match_.bind(*tree.slot, value);
-    if (fits_kind(tree, value, next)) return true;
+    if (fits_kind(tree, value, tested)) return true;
     match_.bind(*tree.slot, earlier);
     return false;
   }

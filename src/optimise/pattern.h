@@ -48,6 +48,7 @@ class Pattern {
   explicit Pattern(std::shared_ptr<const Tree> tree) : tree_(std::move(tree)) {}
 
   Pattern as(Slot slot) const;
+  // The test sees only a value that fits this pattern, so it may rely on its producer.
   Pattern where(bool (*test)(Value)) const;
   // Nothing else needs the value, so replacing its user removes it too.
   Pattern used_once() const;

@@ -57,6 +57,14 @@ TEST_F(Matching, AFailedAlternativeLeavesItsSlotsEmpty) {
   EXPECT_FALSE(first(either({kA + node(Op::Exp), kB}), x + y));
 }
 
+TEST_F(Matching, ATestSeesOnlyWhatFits) {
+  const Pattern on_last_axis = node(Op::Softmax, {kA}).where([](Value result) {
+    return result->producer->attributes.int_or("axis", -1) == -1;
+  });
+  EXPECT_FALSE(first(on_last_axis, x));
+  EXPECT_EQ(first(on_last_axis, unary(Op::Softmax, x)), x);
+}
+
 TEST_F(Matching, ASharedValueIsNotUsedOnce) {
   const Pattern negated = -node(Op::Exp, {kA}).used_once();
   const Value result = -exp(x);
