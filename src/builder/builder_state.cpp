@@ -169,7 +169,9 @@ std::optional<Values> Builder::State::simplify(Node& node) {
 }
 
 std::optional<Values> Builder::State::fold(const Node& node) {
-  const auto is_fixed = [](Value input) { return !input || input.produced_by(Op::Constant); };
+  const auto is_fixed = [](Value input) {
+    return !input || (input.constant() && !input.constant()->elements().is_sealed());
+  };
   if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_fixed)) return std::nullopt;
   if (node.op == Op::Shape) return std::nullopt;  // `fold_sizes` does it, and takes no name
   std::optional<std::vector<Tensor>> tensors = fold_constants(node);

@@ -13,6 +13,8 @@
 #include <immintrin.h>
 #endif
 
+#include "tensor/nibbles.h"
+
 namespace opcast {
 namespace {
 
@@ -63,6 +65,38 @@ using Half = SmallFloat<uint16_t, 10, true>;
 using BFloat = SmallFloat<uint16_t, 7, true>;
 using Float8E4M3 = SmallFloat<uint8_t, 3, false>;
 using Float8E5M2 = SmallFloat<uint8_t, 2, true>;
+
+// A float without infinities. One of 8 bits has no negative zero either: that pattern is its NaN,
+// which also stands for an overflow. One of 4 bits has no NaN, and saturates.
+template <int kWidth, int kFraction, int kBias>
+struct FiniteFloat {
+  static constexpr uint32_t kSign = 1U << (kWidth - 1);
+  static constexpr bool kHasNaN = kWidth == 8;
+
+  explicit FiniteFloat(float value) {
+    const float magnitude = std::isnan(value) ? 0x1p20F : std::min(std::abs(value), 0x1p20F);
+    const int exponent = std::max(std::ilogb(std::max(magnitude, 0x1p-40F)), 1 - kBias);
+    const float steps = std::nearbyint(std::ldexp(magnitude, kFraction - exponent));
+    const auto code =
+        static_cast<uint32_t>(((exponent + kBias - 1) << kFraction) + static_cast<int>(steps));
+    const bool is_negative = std::signbit(value) && (code != 0 || !kHasNaN);
+    const uint32_t saturated = std::min(code, kSign - 1) | (is_negative ? kSign : 0);
+    bits = static_cast<uint8_t>(kHasNaN && code >= kSign ? kSign : saturated);
+  }
+
+  float widened() const {
+    if (kHasNaN && bits == kSign) return std::numeric_limits<float>::quiet_NaN();
+    const auto code = static_cast<int>(bits & (kSign - 1));
+    const int exponent = std::max(code >> kFraction, 1);
+    const auto steps = static_cast<float>(code - ((exponent - 1) << kFraction));
+    return std::ldexp((bits & kSign) != 0 ? -steps : steps, exponent - kBias - kFraction);
+  }
+
+  uint8_t bits;
+};
+using Float4E2M1 = FiniteFloat<4, 1, 1>;
+using Float8E4M3Fnuz = FiniteFloat<8, 3, 8>;
+using Float8E5M2Fnuz = FiniteFloat<8, 2, 16>;
 
 template <typename T>
 concept IsSmallFloat = requires(T value) { value.widened(); };
@@ -116,9 +150,11 @@ void with_type(DType dtype, const Visitor& visit) {
     case DType::Bool:
       return visit.template operator()<Bool>();
     case DType::QUInt8:
+    case DType::U4:
     case DType::U8:
       return visit.template operator()<uint8_t>();
     case DType::QInt8:
+    case DType::I4:
     case DType::I8:
       return visit.template operator()<int8_t>();
     case DType::I16:
@@ -142,6 +178,12 @@ void with_type(DType dtype, const Visitor& visit) {
       return visit.template operator()<float>();
     case DType::F64:
       return visit.template operator()<double>();
+    case DType::F4E2M1:
+      return visit.template operator()<Float4E2M1>();
+    case DType::F8E4M3FNUZ:
+      return visit.template operator()<Float8E4M3Fnuz>();
+    case DType::F8E5M2FNUZ:
+      return visit.template operator()<Float8E5M2Fnuz>();
     case DType::F8E4M3:
       return visit.template operator()<Float8E4M3>();
     case DType::F8E5M2:
@@ -212,6 +254,8 @@ void convert_elements(DType from, const std::byte* source, DType to, std::byte* 
     convert_halves(from == F16, source, into, count);
   } else if (from == BF16 && to == F32) {
     convert_run<BFloat, float>(source, into, count);
+  } else if (from == F32 && to == BF16) {
+    convert_run<float, BFloat>(source, into, count);
   } else if (is_complex(from)) {
     convert_through<std::complex<double>>(from, source, to, into, count);
   } else if (is_float(from)) {
@@ -220,6 +264,9 @@ void convert_elements(DType from, const std::byte* source, DType to, std::byte* 
     convert_through<uint64_t>(from, source, to, into, count);
   } else {
     convert_through<int64_t>(from, source, to, into, count);
+  }
+  if (is_4bit_integer(to)) {
+    for (int64_t i = 0; i < count; ++i) into[i] = from_nibble(to, into[i]);
   }
 }
 

@@ -28,10 +28,15 @@ constexpr std::array<Facts, kDTypeCount> kFacts = {{
     {"uint16", 2, 4, 27, 16},
     {"uint32", 4, 12, 28, 32},
     {"uint64", 8, 13, 29, 64},
+    {"uint4", 1, 21, -1, 4},
+    {"int4", 1, 22, -1, 3},
     {"float16", 2, 10, 5, 11, 65504},
     {"bfloat16", 2, 16, 15, 8, 0x1.fep127},
     {"float32", 4, 1, 6, 24, kFloatMax},
     {"float64", 8, 11, 7, 53, kDoubleMax},
+    {"float4_e2m1", 1, 23, -1, 2, 6},
+    {"float8_e4m3fnuz", 1, 18, -1, 4, 240},
+    {"float8_e5m2fnuz", 1, 20, -1, 3, 57344},
     {"float8_e4m3fn", 1, 17, 24, 4, 448},
     {"float8_e5m2", 1, 19, 23, 3, 57344},
     {"complex64", 8, 14, 9, 24, kFloatMax},
@@ -56,7 +61,9 @@ std::optional<DType> first_where(Predicate matches) {
 size_t byte_size(DType dtype) { return facts(dtype).bytes; }
 
 int64_t lowest_integer(DType dtype) {
-  if (dtype == DType::Bool || dtype == DType::QUInt8 || is_unsigned(dtype)) return 0;
+  if (dtype == DType::Bool || dtype == DType::QUInt8 || dtype == DType::U4 || is_unsigned(dtype)) {
+    return 0;
+  }
   return -highest_integer(dtype) - 1;
 }
 
@@ -76,8 +83,13 @@ bool holds_exactly(DType to, DType from) {
   if (is_quantized(to) || is_quantized(from)) return false;
   if (is_complex(from) && !is_complex(to)) return false;
   if (facts(to).digits < facts(from).digits) return false;
-  if (!is_integer_or_bool(from)) return highest_float(to) >= highest_float(from);
-  return !is_integer_or_bool(to) || lowest_integer(to) <= lowest_integer(from);
+  const auto is_whole = [](DType dtype) {
+    return is_integer_or_bool(dtype) || is_4bit_integer(dtype);
+  };
+  // These differ in their smallest numbers and in their zeros, which the facts here do not show.
+  if (is_float8(from) && is_float8(to)) return false;
+  if (!is_whole(from)) return highest_float(to) >= highest_float(from);
+  return !is_whole(to) || lowest_integer(to) <= lowest_integer(from);
 }
 
 std::string to_string(DType dtype) { return std::string(facts(dtype).name); }
@@ -95,7 +107,7 @@ std::optional<DType> dtype_from_onnx_code(int64_t code) {
 int c10_code(DType dtype) { return facts(dtype).c10; }
 
 std::optional<DType> dtype_from_c10_code(int64_t code) {
-  return first_where([&](const Facts& row) { return row.c10 == code; });
+  return first_where([&](const Facts& row) { return code >= 0 && row.c10 == code; });
 }
 
 }  // namespace opcast

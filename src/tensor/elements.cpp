@@ -8,6 +8,7 @@
 #include <utility>
 
 #include "tensor/convert.h"
+#include "tensor/strided.h"
 
 namespace opcast {
 namespace {
@@ -144,6 +145,20 @@ class Joined final : public Elements {
   Ints ends_;
 };
 
+class Sealed final : public Elements {
+ public:
+  explicit Sealed(const ElementsPtr& source) : Elements(source->dtype(), {source}) {}
+
+  void read(int64_t first, int64_t count, std::byte* into) const override {
+    sources().front()->read(first, count, into);
+  }
+  const std::byte* memory() const override { return sources().front()->memory(); }
+  bool is_sealed() const override { return true; }
+
+ private:
+  bool same_step(const Elements&) const override { return true; }
+};
+
 }  // namespace
 
 Elements::Elements(DType dtype, std::vector<ElementsPtr> sources)
@@ -161,6 +176,18 @@ bool Elements::is_computed() const {
 
 void Elements::verify() const {
   for (const ElementsPtr& source : sources_) source->verify();
+}
+
+bool Elements::is_sealed() const {
+  return std::ranges::any_of(sources_, [](const auto& source) { return source->is_sealed(); });
+}
+
+const void* Elements::family() const {
+  return sources_.size() == 1 ? sources_.front()->family() : nullptr;
+}
+
+void Elements::release() const {
+  for (const ElementsPtr& source : sources_) source->release();
 }
 
 bool Elements::same_recipe(const Elements& other) const {
@@ -196,6 +223,13 @@ ElementsPtr scaled_elements(const ElementsPtr& source, Floats factors, int64_t r
 ElementsPtr joined_elements(std::vector<ElementsPtr> parts, Ints runs) {
   const DType dtype = parts.front()->dtype();
   return std::make_shared<Joined>(dtype, std::move(parts), std::move(runs));
+}
+
+Tensor sealed(const Tensor& tensor) {
+  // The seal goes beneath a view, so that the writer still sees a transpose for what it is.
+  View view = view_of(tensor.shared_elements(), tensor.shape());
+  view.source = std::make_shared<Sealed>(view.source);
+  return {tensor.dtype(), tensor.shape(), viewed_elements(view)};
 }
 
 bool is_transposed(const Tensor& tensor) {

@@ -34,6 +34,12 @@ class Elements {
   virtual bool is_computed() const;
   // Throws FormatError if a storage that it draws on is damaged.
   virtual void verify() const;
+  // Whether the file must hold these very elements, so that no node on them may be folded.
+  virtual bool is_sealed() const;
+  // Recipes that share work, as a weight's integers and its scales do, are one family. The writer
+  // reads them one after another, and then lets them drop what they kept. Null for no family.
+  virtual const void* family() const;
+  virtual void release() const;
 
   bool same_recipe(const Elements& other) const;
   size_t recipe_hash() const;
@@ -54,6 +60,9 @@ ElementsPtr cast_elements(ElementsPtr source, DType dtype);
 ElementsPtr scaled_elements(const ElementsPtr& source, Floats factors, int64_t run);
 // Takes `runs[i]` elements from each part in turn, and then starts over. No run is empty.
 ElementsPtr joined_elements(std::vector<ElementsPtr> parts, Ints runs);
+
+// The same elements, which no fold will widen, move or copy.
+Tensor sealed(const Tensor& tensor);
 
 // Whether it is a scattered matrix whose transpose reads in order.
 bool is_transposed(const Tensor& tensor);

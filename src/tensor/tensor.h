@@ -72,6 +72,7 @@ class Tensor {
 
   // For the writer; see tensor/elements.h.
   const Elements& elements() const { return *elements_; }
+  const std::shared_ptr<const Elements>& shared_elements() const { return elements_; }
   Tensor(DType dtype, Ints shape, std::shared_ptr<const Elements> elements);
 
  private:

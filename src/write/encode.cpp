@@ -26,7 +26,8 @@ int ir_version_of_opset(int opset) {
 }
 
 int ir_version_of_type(const Type& type) {
-  if (type.dtype == DType::F8E4M3 || type.dtype == DType::F8E5M2) return 9;
+  if (is_4bit(type.dtype)) return type.dtype == DType::F4E2M1 ? 11 : 10;
+  if (is_float8(type.dtype)) return 9;
   if (type.kind == Type::Kind::Optional) return 8;
   return type.kind == Type::Kind::Sequence ? 6 : 4;
 }

@@ -6,6 +6,7 @@
 
 #include "support/error.h"
 #include "tensor/elements.h"
+#include "tensor/nibbles.h"
 
 namespace opcast::proto {
 namespace {
@@ -121,10 +122,11 @@ void add_entry(Writer& parent, Field field, const std::string& key, const std::s
 }
 
 void add_tensor(Writer& parent, Field field, std::string_view name, const Tensor& tensor) {
-  std::string bytes = tensor_header(name, tensor) + field_header(tensor::kRawData, tensor.bytes());
+  const Tensor raw = as_stored(tensor);
+  std::string bytes = tensor_header(name, tensor) + field_header(tensor::kRawData, raw.bytes());
   const size_t start = bytes.size();
-  bytes.resize(start + tensor.bytes());
-  tensor.read(0, tensor.numel(), reinterpret_cast<std::byte*>(bytes.data() + start));
+  bytes.resize(start + raw.bytes());
+  raw.read(0, raw.numel(), reinterpret_cast<std::byte*>(bytes.data() + start));
   tensor.elements().verify();
   parent.add_message(field, bytes);
 }

@@ -5,6 +5,7 @@
 #include <chrono>
 #include <future>
 #include <system_error>
+#include <unordered_map>
 
 #include "support/interrupt.h"
 #include "tensor/elements.h"
@@ -24,24 +25,45 @@ bool is_wide_transpose(const Tensor& tensor) {
          tensor.shape()[0] <= tensor.shape()[1];
 }
 
+using Family = std::vector<const PlacedTensor*>;
+
+// The largest of a family comes first, since reading it leaves the others little to do.
+std::vector<Family> in_families(const std::vector<PlacedTensor>& tensors) {
+  std::vector<Family> families;
+  std::unordered_map<const void*, size_t> places;
+  for (const PlacedTensor& placed : tensors) {
+    const void* key = placed.tensor.elements().family();
+    const size_t place = places.emplace(key ? key : &placed, families.size()).first->second;
+    if (place == families.size()) families.emplace_back();
+    families[place].push_back(&placed);
+  }
+  for (Family& family : families) {
+    std::ranges::stable_sort(family, std::greater(),
+                             [](const PlacedTensor* placed) { return placed->tensor.bytes(); });
+  }
+  return families;
+}
+
 // Each thread takes whole tensors, since a storage's checksum is free only if it is read in order.
 // One thread reads while the other writes.
 class Streamer {
  public:
   Streamer(const std::vector<PlacedTensor>& tensors, const ByteSink& sink)
-      : tensors_(tensors), sink_(sink) {}
+      : families_(in_families(tensors)), sink_(sink) {}
 
   void work(const std::function<void()>& after_chunk) {
     Worker worker{after_chunk};
     try {
-      for (size_t i = next_++; i < tensors_.size() && !stopped_; i = next_++) {
-        const PlacedTensor& placed = tensors_[i];
-        if (is_wide_transpose(placed.tensor)) {
-          copy_in_bands(placed, worker);
-        } else {
-          copy_in_order(placed, worker);
+      for (size_t i = next_++; i < families_.size() && !stopped_; i = next_++) {
+        for (const PlacedTensor* placed : families_[i]) {
+          if (is_wide_transpose(placed->tensor)) {
+            copy_in_bands(*placed, worker);
+          } else {
+            copy_in_order(*placed, worker);
+          }
+          if (!stopped_) placed->tensor.elements().verify();
         }
-        if (!stopped_) placed.tensor.elements().verify();
+        families_[i].front()->tensor.elements().release();
       }
     } catch (...) {
       stop();
@@ -102,7 +124,7 @@ class Streamer {
     }
   }
 
-  const std::vector<PlacedTensor>& tensors_;
+  std::vector<Family> families_;
   const ByteSink& sink_;
   std::atomic<size_t> next_ = 0;
   std::atomic<uint64_t> done_ = 0;

@@ -7,6 +7,7 @@
 #include <utility>
 #include <vector>
 
+#include "tensor/nibbles.h"
 #include "write/encode.h"
 #include "write/pending_file.h"
 #include "write/proto.h"
@@ -38,8 +39,8 @@ class Layout {
   }
 
   void add_tensor(const Tensor& tensor) {
-    tensors_.push_back({size_, tensor});
-    size_ += tensor.bytes();
+    tensors_.push_back({size_, as_stored(tensor)});
+    size_ += stored_bytes(tensor);
   }
 
   void add_layout(const Layout& other) {
@@ -109,13 +110,13 @@ Layout lay_out_model(const EncodedModel& model, const DataFile* data) {
       proto::Writer fields(bytes);
       proto::add_entry(fields, proto::tensor::kExternalData, "location", data->name);
       proto::add_entry(fields, proto::tensor::kExternalData, "offset", cat(data->offsets[i]));
-      proto::add_entry(fields, proto::tensor::kExternalData, "length", cat(tensor.bytes()));
+      proto::add_entry(fields, proto::tensor::kExternalData, "length", cat(stored_bytes(tensor)));
       fields.add_bool(proto::tensor::kDataLocation, true);
       graph.add_bytes(proto::field_header(proto::graph::kInitializer, bytes.size()) + bytes);
     } else {
       const std::string bytes = proto::tensor_header(name, tensor) +
-                                proto::field_header(proto::tensor::kRawData, tensor.bytes());
-      const uint64_t length = bytes.size() + tensor.bytes();
+                                proto::field_header(proto::tensor::kRawData, stored_bytes(tensor));
+      const uint64_t length = bytes.size() + stored_bytes(tensor);
       graph.add_bytes(proto::field_header(proto::graph::kInitializer, length) + bytes);
       graph.add_tensor(tensor);
     }
@@ -141,7 +142,7 @@ WriteResult summarise(const EncodedModel& model, uint64_t file_bytes) {
                      .nodes = model.nodes,
                      .initializers = model.initializers.size(),
                      .file_bytes = file_bytes};
-  for (const auto& [name, tensor] : model.initializers) result.weight_bytes += tensor.bytes();
+  for (const auto& [name, tensor] : model.initializers) result.weight_bytes += stored_bytes(tensor);
   return result;
 }
 
