@@ -67,9 +67,7 @@ Dims batch_of(Value matrices) {
   return {matrices.shape().begin(), matrices.shape().end() - std::min<int64_t>(matrices.rank(), 2)};
 }
 
-Dims product_shape(const Query& q) {
-  const Value a = q[0];
-  const Value b = q[1];
+Dims product_shape(const Query& q, Value a, Value b) {
   q.agree(a.dim(-1), b.dim(b.rank() == 1 ? 0 : -2));
   Dims sizes = broadcast_shapes(batch_of(a), batch_of(b));
   if (a.rank() > 1) sizes.push_back(a.dim(-2));
@@ -78,7 +76,7 @@ Dims product_shape(const Query& q) {
 }
 
 // The sizes that the letters and the ellipsis of an Einsum's equation stand for.
-struct Labels {
+struct EinsumLabels {
   std::map<char, Dims> sizes;  // '.' is the ellipsis
   std::map<char, int> counts;
 
@@ -118,10 +116,13 @@ Dims by_heads(const Query& q, Value x, const char* count_name) {
 
 Types mat_mul(const Query& q) {
   q.require_one_dtype(q[0], q[1]);
-  return q.result(product_shape(q));
+  return q.result(product_shape(q, q[0], q[1]));
 }
 
-Types mat_mul_integer(const Query& q) { return {Type{DType::I32, product_shape(q)}}; }
+Types mat_mul_integer(const Query& q) {
+  if (q.op == Op::QLinearMatMul) return {Type{q[7].dtype(), product_shape(q, q[0], q[3])}};
+  return {Type{DType::I32, product_shape(q, q[0], q[1])}};
+}
 
 Types einsum(const Query& q) {
   const std::string equation = compact_equation(q);
@@ -129,7 +130,7 @@ Types einsum(const Query& q) {
   std::string_view terms = std::string_view(equation).substr(0, arrow);
   q.expect(std::ranges::count(terms, ',') + 1 == std::ssize(q.inputs),
            "the equation needs one term for each operand");
-  Labels labels;
+  EinsumLabels labels;
   for (const Value operand : q.inputs) {
     q.require_one_dtype(q[0], operand);
     const std::string_view term = terms.substr(0, terms.find(','));
@@ -192,6 +193,14 @@ Types conv(const Query& q) {
   const Dims kernel = kernel_of_weight(q);
   q.agree(q[0].dim(1), q[1].dim(1) * q.attributes.int_or("group", 1));
   return q.result(slid_shape(q, q[1].dim(0), kernel));
+}
+
+Types conv_integer(const Query& q) {
+  const bool requantizes = q.op == Op::QLinearConv;
+  const Value weight = q[requantizes ? 3 : 1];
+  q.agree(q[0].dim(1), weight.dim(1) * q.attributes.int_or("group", 1));
+  const Dims kernel(weight.shape().begin() + 2, weight.shape().end());
+  return {Type{requantizes ? q[7].dtype() : DType::I32, slid_shape(q, weight.dim(0), kernel)}};
 }
 
 Types conv_transpose(const Query& q) {

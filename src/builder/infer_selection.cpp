@@ -1,4 +1,6 @@
 // Type rules for ops that pick elements by their values, or place them by indices.
+#include <algorithm>
+
 #include "builder/type_rules.h"
 
 namespace opcast::type_rules {
@@ -46,6 +48,15 @@ Types one_hot(const Query& q) {
 Types suppression(const Query& q) {
   q.expect(q[0].rank() == 3 && q[1].rank() == 3, "the boxes and scores must have three axes");
   return {Type{DType::I64, {q.graph.new_symbol({0, q[1].numel().range().high}), 3}}};
+}
+
+Types term_counts(const Query& q) {
+  const Ints& columns = q.attributes.at("ngram_indexes").as_ints();
+  q.expect(!columns.empty() && std::ranges::min(columns) >= 0, "it needs a column for each term");
+  q.expect(q[0].rank() == 1 || q[0].rank() == 2, "it needs one or two axes");
+  Dims shape = q[0].shape();
+  shape.back() = Dim(std::ranges::max(columns)) + 1;
+  return {Type{DType::F32, shape}};
 }
 
 }  // namespace opcast::type_rules

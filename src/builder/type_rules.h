@@ -62,6 +62,7 @@ Types unique(const Query& q);
 Types compress(const Query& q);
 Types one_hot(const Query& q);
 Types suppression(const Query& q);
+Types term_counts(const Query& q);
 
 // Resampling, and transforms of signals: infer_sampling.cpp.
 Types resize(const Query& q);
@@ -93,6 +94,7 @@ Types determinant(const Query& q);
 Types recurrent(const Query& q);
 Types gemm(const Query& q);
 Types conv(const Query& q);
+Types conv_integer(const Query& q);
 Types conv_transpose(const Query& q);
 Types pool(const Query& q);
 Types global_pool(const Query& q);

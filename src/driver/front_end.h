@@ -23,6 +23,8 @@ struct FrontEndOptions {
   std::map<std::string, Tensor>* open_weights = nullptr;
   // Says why a call must stay whole, as an Op::Opaque node. It returns nothing for the others.
   std::function<std::optional<std::string>(const Origin&)> keep_opaque;
+  // Whether nodes of this domain, which is not ONNX's own, may be written as they are.
+  std::function<bool(const std::string&)> takes_domain;
 };
 
 // Builds a model's graph. The driver calls it again for each opset that it tries and each round of

@@ -99,6 +99,13 @@ struct Node {
   Value output() const { return outputs.front(); }
 };
 
+// What an ONNX file says about itself. No pass relies on it, and it is written as it was.
+struct Labels {
+  std::string name, description, domain;
+  int64_t version = 0;
+  std::vector<Dims> output_shapes;  // for the first so many; an anonymous size says nothing
+};
+
 // Owns its nodes and values. The body's parameters and results are the model's inputs and outputs.
 class Graph {
  public:
@@ -110,6 +117,7 @@ class Graph {
   Region body;
   Strings output_names;  // one for each result of the body
   std::vector<std::pair<std::string, std::string>> metadata;
+  Labels labels;
   Builder* builder = nullptr;  // the one at work, if any
 
   // The node belongs to no region yet.
