@@ -36,7 +36,7 @@ class Origin:
 class Note:
     """An assumption that an export rests on.
 
-    `kind` is "precision", "overflow", "ambiguity", "capture" or "state".
+    `kind` is "precision", "overflow", "ambiguity", "capture", "state" or "opset".
     """
 
     kind: str

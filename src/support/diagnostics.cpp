@@ -66,7 +66,7 @@ std::string describe_all(const std::vector<Refusal>& refusals) {
 }  // namespace
 
 std::string to_string(NoteKind kind) {
-  constexpr std::array kNames = {"precision", "overflow", "ambiguity", "capture", "state"};
+  constexpr std::array kNames = {"precision", "overflow", "ambiguity", "capture", "state", "opset"};
   return kNames.at(static_cast<size_t>(kind));
 }
 

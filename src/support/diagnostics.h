@@ -24,7 +24,7 @@ struct Origin {
 };
 using OriginPtr = std::shared_ptr<const Origin>;
 
-enum class NoteKind : uint8_t { Precision, Overflow, Ambiguity, Capture, State };
+enum class NoteKind : uint8_t { Precision, Overflow, Ambiguity, Capture, State, Opset };
 std::string to_string(NoteKind kind);
 
 // An assumption that the export rests on.
