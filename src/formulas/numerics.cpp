@@ -10,10 +10,6 @@ DType compute_type(DType dtype) {
 
 Value widened(Value x) { return cast(x, compute_type(floating_type(x.dtype()))); }
 
-Value rounded_as(Value x, DType dtype) {
-  return is_half(dtype) ? cast(cast(x, dtype), x.dtype()) : x;
-}
-
 Value ordered(Value x) { return x.dtype() == DType::Bool ? cast(x, DType::I32) : x; }
 
 Value size_like(Value x, const Dim& size) { return Operand(size).like(x); }

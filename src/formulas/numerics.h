@@ -19,9 +19,6 @@ DType compute_type(DType dtype);
 
 // `x` in the float type that PyTorch computes it in.
 Value widened(Value x);
-// `x` in its own type, but rounded as storing it in `dtype` would. Runtimes that have no half
-// kernels do not round between one op and the next.
-Value rounded_as(Value x, DType dtype);
 // Bools as int32, so that they can be ordered; anything else as it is.
 Value ordered(Value x);
 // A size as a scalar of x's dtype.

@@ -27,12 +27,6 @@ Value nearest_spacing(Builder& b, const Resampling& how, const Resampling::Axis&
   return where(logical_and(simple, small), cast(b.size(axis.from), DType::F32) / axis.to, general);
 }
 
-Value nearest_positions(Builder& b, const Resampling& how, const Resampling::Axis& axis) {
-  Value index = cast(iota(b, axis.to), DType::F32);
-  if (how.filter == Filter::NearestExact) index = index + 0.5;
-  return minimum(cast(index * nearest_spacing(b, how, axis), DType::I64), axis.from - 1);
-}
-
 // Both are [results, taps].
 struct Taps {
   Value positions, weights;
@@ -84,22 +78,21 @@ Value weighted_sum(Value x, int64_t axis, const Taps& taps) {
 
 }  // namespace
 
-Value cubic_weight(Value distance, double a, DType stored) {
-  distance = rounded_as(distance, stored);
-  const auto horner = [&](const Floats& coefficients) {
-    Value sum = Operand(coefficients.front()).like(distance);
-    for (size_t i = 1; i < coefficients.size(); ++i)
-      sum = rounded_as(rounded_as(sum * distance, stored) + coefficients[i], stored);
-    return sum;
-  };
-  const Value near = horner({a + 2, -(a + 3), 0, 1});
-  const Value far = horner({a, -5 * a, 8 * a, -4 * a});
+Value nearest_positions(Builder& b, const Resampling& how, const Resampling::Axis& axis) {
+  Value index = cast(iota(b, axis.to), DType::F32);
+  if (how.filter == Filter::NearestExact) index = index + 0.5;
+  return minimum(cast(index * nearest_spacing(b, how, axis), DType::I64), axis.from - 1);
+}
+
+Value cubic_weight(Value distance, double a) {
+  const Value near = (distance * (a + 2) - (a + 3)) * square(distance) + 1;
+  const Value far = (((distance - 5) * distance + 8) * distance - 4) * a;
   return where(less(distance, 1), near, far);
 }
 
 Value resample(Value x, const Resampling& how) {
   Builder& b = x.builder();
-  const bool copies = how.filter == Filter::Nearest || how.filter == Filter::NearestExact;
+  const bool copies = how.copies();
   if (!copies && !is_float(x.dtype())) {
     decline("PyTorch interpolates integers in a fixed-point form that depends on the processor",
             "convert the input to float32 first");
@@ -108,7 +101,7 @@ Value resample(Value x, const Resampling& how) {
   if (!copies) x = cast(x, compute_type(dtype));
   for (int64_t i = std::ssize(how.axes) - 1; i >= 0; --i) {
     const Resampling::Axis& axis = how.axes[i];
-    if (axis.from == axis.to && (how.antialias || axis.factor.value_or(1) == 1)) continue;
+    if (axis.stays() || (axis.from == axis.to && how.antialias)) continue;
     if (copies) {
       x = gather(x, nearest_positions(b, how, axis), i + 2);
     } else {

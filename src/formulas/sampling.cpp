@@ -35,12 +35,12 @@ Value blend(const PixelTable& pixels, Value images, const std::vector<Taps>& axe
   return reduce_sum(taps * unsqueeze(weight, {weight.rank()}), axis_range(first, first + rank));
 }
 
-Taps neighbours(Value coordinate, bool cubic, DType stored = DType::F32) {
+Taps neighbours(Value coordinate, bool cubic) {
   const Value source = unsqueeze(coordinate, {coordinate.rank()});
   const Value steps = source.builder().ints(cubic ? Ints{-1, 0, 1, 2} : Ints{0, 1});
   const Value positions = floor(source) + cast(steps, source.dtype());
   const Value distance = abs(positions - source);
-  return {positions, cubic ? cubic_weight(distance, -0.75, stored) : 1 - distance};
+  return {positions, cubic ? cubic_weight(distance, -0.75) : 1 - distance};
 }
 
 Value padded(Value coordinate, const Dim& size, const GridSampling& how) {
@@ -60,7 +60,7 @@ Taps grid_taps(Value unit, const Dim& size, const GridSampling& how) {
       how.align_corners ? (unit + 1) * 0.5 * (size - 1) : (unit + 1) * 0.5 * size - 0.5;
   if (how.mode == "cubic") {
     // Here the padding applies to each tap, and not to the point between them.
-    const Taps taps = neighbours(rounded_as(coordinate, how.stored), true, how.stored);
+    const Taps taps = neighbours(coordinate, true);
     return {padded(taps.positions, size, how), taps.weights};
   }
   const Value source = padded(coordinate, size, how);
@@ -101,24 +101,6 @@ PixelTable::PixelTable(Value images) : sizes(trailing_sizes(images, images.rank(
   rows = concat({reshape(channels_last, {images.dim(0) * product(sizes), channels}),
                  full(images.builder(), {1, channels}, 0, channels_last.dtype())},
                 0);
-}
-
-Value grid_as_rounded(Value grid, const Dims& sizes, const GridSampling& how) {
-  const auto rounded = [&](Value x) { return rounded_as(x, grid.dtype()); };
-  Values units;
-  for (auto size = sizes.rbegin(); size != sizes.rend(); ++size) {
-    const Dim span = how.align_corners ? *size - 1 : *size;
-    const double margin = how.align_corners ? 0.0 : 0.5;
-    const Value unit = select(widened(grid), -1, std::ssize(units));
-    Value pixel = rounded(rounded(rounded(unit + 1) * 0.5 * span) - margin);
-    if (how.mode != "cubic") {
-      if (how.padding_mode == "reflection") pixel = rounded(pixel + margin) - margin;
-      pixel = padded(pixel, *size, how);
-    }
-    if (how.mode == "nearest") pixel = unary(Op::Round, pixel);
-    units.push_back((pixel + margin) * 2 / max(span, 1) - 1);
-  }
-  return stack(units, -1);
 }
 
 Value sample_grid(Value x, Value grid, const GridSampling& how) {

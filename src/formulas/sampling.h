@@ -22,12 +22,8 @@ struct GridSampling {
   std::string mode;          // "linear", "nearest" or "cubic"
   std::string padding_mode;  // "zeros", "border" or "reflection"
   bool align_corners = false;
-  DType stored = DType::F32;  // a half type rounds the steps to a cubic weight
 };
 Value sample_grid(Value x, Value grid, const GridSampling& how);
-// PyTorch's CPU kernel finds the pixels of a half-precision grid in that type, which moves them
-// visibly. This is the float32 grid that points where it reads.
-Value grid_as_rounded(Value grid, const Dims& sizes, const GridSampling& how);
 
 struct RegionSampling {
   int64_t height = 1, width = 1;

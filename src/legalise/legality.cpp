@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <bit>
 #include <cstdint>
-#include <numeric>
 
+#include "formulas/marks.h"
 #include "legalise/ranges.h"
 #include "legalise/spelling.h"
 
@@ -61,17 +61,6 @@ std::optional<Obstacle> difference_in_meaning(const Node& node) {
       break;
   }
   return std::nullopt;
-}
-
-// Whether a ConvTranspose adds several taps into one result.
-bool taps_overlap(const Node& node) {
-  const Dims& weight = node.input(1).shape();
-  const Ints strides = node.attributes.ints_or("strides", Ints(weight.size() - 2, 1));
-  const Ints dilations = node.attributes.ints_or("dilations", Ints(strides.size(), 1));
-  for (size_t i = 0; i < strides.size(); ++i) {
-    if (!known_le(weight[i + 2], strides[i] / std::gcd(strides[i], dilations[i]))) return true;
-  }
-  return false;
 }
 
 bool is_statically_empty(Value x) {
@@ -155,7 +144,7 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
       return wrong(Cause::Negative, "negative indices");
     }
   }
-  if (strict_ && has_defect(node.op, dtype, Defect::NonFinite))
+  if ((strict_ || node.attributes.has(kKeepsNaN)) && has_defect(node.op, dtype, Defect::NonFinite))
     return wrong(Cause::NonFinite, "NaN or infinity");
   if (has_defect(node.op, dtype, Defect::Empty) && has_trait(node.op, kReduction) &&
       may_be_zero(reduced_size(node))) {
@@ -168,6 +157,8 @@ std::optional<Obstacle> Legality::obstacle(const Node& node) const {
   if (node.op == Op::Constant || is_foreign(node)) return std::nullopt;
   if (works_on_nothing(node))
     return Obstacle{Cause::Empty, cat(node.op, " is not defined on an empty tensor")};
+  if (node.attributes.has(kTorchFactors))
+    return Obstacle{Cause::Form, "Resize reads other elements than PyTorch at some sizes"};
   std::optional<Violation> violation;
   try {
     violation = find_violation(spell(node, opset_), target_, opset_);
@@ -181,9 +172,7 @@ std::optional<Obstacle> Legality::obstacle(const Node& node) const {
   if (std::optional<Obstacle> difference = difference_in_meaning(node)) return difference;
   if (violation) return Obstacle{Cause::Dtype, violation->reason};
   const DType dtype = principal_dtype(node);
-  // PyTorch's CPU kernel rounds after each tap, which is far from what float32 gives.
-  const bool needs_rounding = strict_ || (node.op == Op::ConvTranspose && taps_overlap(node));
-  if (needs_rounding && has_defect(node.op, dtype, Defect::Unrounded)) {
+  if (strict_ && has_defect(node.op, dtype, Defect::Unrounded)) {
     return Obstacle{Cause::Dtype,
                     cat(node.op, " on the target ", target_.name, " does not round to ", dtype)};
   }

@@ -28,9 +28,9 @@ class Legality {
   // Whether the kernel, if there is one, is right on integers in `range`.
   bool is_exact_on(Op op, DType dtype, Interval range) const;
   bool can_cast(DType from, DType to) const;
+  bool has_defect(Op op, DType dtype, Target::Defect defect) const;
 
  private:
-  bool has_defect(Op op, DType dtype, Target::Defect defect) const;
   std::optional<Obstacle> value_obstacle(const Node& node) const;
 
   const Target& target_;

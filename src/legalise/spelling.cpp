@@ -4,6 +4,7 @@
 #include <cmath>
 #include <limits>
 
+#include "formulas/marks.h"
 #include "legalise/ranges.h"
 #include "legalise/rewrites.h"
 #include "targets/onnx_schema.h"
@@ -280,6 +281,7 @@ class Speller {
   // An attribute that the opset lacks can go if it has its default, which is the older behaviour.
   void drop_newer_defaults() {
     attributes().erase(kGuarded);
+    attributes().erase(kKeepsNaN);
     for (const auto& [name, value] : node_.attributes) {
       if (schema_.attribute(name) != nullptr) continue;
       const OnnxSchema::AttributeRule* rule = ir_schema(node_.op)->attribute(name);

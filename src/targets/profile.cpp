@@ -71,6 +71,7 @@ class ProfileReader {
                       "exclude_dtypes",
                       "boundary_dtypes",
                       "saturates_int8_products",
+                      "slow_inner_gather",
                       "packed_heads",
                       "domains",
                       "only_ops",
@@ -123,6 +124,7 @@ class ProfileReader {
     limits_.static_shapes = flag(file, "static_shapes", false);
     limits_.narrows_int64 = flag(file, "narrows_int64", false);
     limits_.negative_indices = flag(file, "negative_indices", false);
+    limits_.slow_inner_gather = flag(file, "slow_inner_gather", false);
     limits_.saturates_int8_products = flag(file, "saturates_int8_products", false);
     limits_.packed_heads = flag(file, "packed_heads", false);
     for (const toml::node* name : list(file, "domains")) limits_.domains.push_back(text(*name));

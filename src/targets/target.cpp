@@ -150,6 +150,7 @@ Target intersect(const Target& a, const Target& b) {
   both.narrows_int64 = a.narrows_int64 || b.narrows_int64;
   both.negative_indices = a.negative_indices && b.negative_indices;
   both.saturates_int8_products = a.saturates_int8_products || b.saturates_int8_products;
+  both.slow_inner_gather = a.slow_inner_gather || b.slow_inner_gather;
   both.packed_heads = a.packed_heads && b.packed_heads;
   both.domains = common_items(a.domains, b.domains);
   both.dtypes = a.dtypes & b.dtypes;

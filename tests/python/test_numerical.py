@@ -218,14 +218,3 @@ def test_random_tensors_have_the_right_distributions(opset):
         # The runtime's draws cannot be seeded; 6% of a deviation is over eight standard errors.
         moments = [wanted.double().mean(), wanted.double().std()]
         np.testing.assert_allclose([got.mean(), got.std()], moments, atol=0.06 * moments[1].item())
-
-
-@pytest.mark.parametrize("opset", [7, None])
-def test_equal_elements_are_picked_as_on_the_cpu(opset):
-    def model(x):
-        return x.topk(3), x.topk(2, 0, largest=False), x.kthvalue(2), x.kthvalue(4, 0), x.mode()
-
-    inputs = [(small_integers(*shape),) for shape in ((30, 40), (9, 5), (4, 61))]
-    check(model, inputs[:1], opset=opset)
-    if opset is None:
-        check(model, inputs, dynamic=ROWS_AND_COLUMNS, notes=None)

@@ -14,7 +14,6 @@ KNOWN_REFUSALS = {
     Case("linalg.ldl_solve", "float64", 0): "no rule for aten::linalg_ldl_solve",
     Case("linalg.svd", "float32", 0): "differs between PyTorch's own kernels",
     Case("nn.functional.upsample_bilinear", "uint8", 0): "depends on the processor",
-    Case("matrix_exp", "float16", 0): "half type is unreliable",
 }
 
 

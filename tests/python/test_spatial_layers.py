@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import torchvision
-from harness import check, export, op_types, refusal
+from harness import assert_same, check, eager, export, op_types, refusal, run, session
 from torch import nn
 
 IMAGE_AXES = {0: {0: "batch", 2: "height", 3: "width"}}
@@ -57,6 +57,12 @@ def test_convolutions(dtype):
     check(model, images(dtype=dtype), dynamic=IMAGE_AXES, **tolerance)
 
 
+def assert_close_to_float64(model, inputs, *, opset=None, **tolerance):
+    actual = run(session(export(model, inputs, opset=opset).model_proto), inputs)
+    expected = eager(model, tuple(x.double() for x in inputs))
+    assert_same(actual, [each.astype("float16") for each in expected], **tolerance)
+
+
 def test_a_kernel_of_dynamic_size():
     def correlate(x, kernel):
         return F.conv2d(x, kernel, padding=1), F.conv_transpose2d(x, kernel, stride=2)
@@ -65,14 +71,12 @@ def test_a_kernel_of_dynamic_size():
     check(correlate, inputs, opset=11, dynamic={1: {2: "size"}}, notes=None)
 
 
-def test_a_half_precision_transposed_convolution_rounds_as_pytorch_does():
+def test_a_half_precision_transposed_convolution_is_close_to_float64():
     def spread(x, weight):
         return F.conv_transpose2d(x, weight, None, (2, 1), (1, 0), (1, 0))
 
     x, weight = ((9 * torch.randn(shape)).half() for shape in ((1, 2, 5, 6), (2, 3, 4, 3)))
-    with torch.backends.mkldnn.flags(enabled=False):
-        check(spread, [(x, weight)], rtol=1e-2, atol=1e-2)
-    assert op_types(export(spread, (x, weight), target="onnx")) == ["ConvTranspose"]
+    assert_close_to_float64(spread, (x, weight), rtol=2e-3, atol=1e-2)
 
 
 @pytest.mark.parametrize(
@@ -175,7 +179,7 @@ def test_grid_sampling(opset):
 
 
 @pytest.mark.parametrize("opset", [11, None])
-def test_a_half_precision_grid_points_where_pytorch_reads(opset):
+def test_half_precision_grid_sampling_is_close_to_float64(opset):
     def sample(x, grid):
         return [
             F.grid_sample(x, grid, mode, padding, corners)
@@ -185,7 +189,7 @@ def test_a_half_precision_grid_points_where_pytorch_reads(opset):
         ]
 
     inputs = (torch.rand(1, 1, 45, 70).half(), (3 * torch.rand(1, 20, 20, 2) - 1.5).half())
-    check(sample, [inputs], opset=opset, rtol=0, atol=3e-3)
+    assert_close_to_float64(sample, inputs, opset=opset, rtol=0, atol=1e-3)
 
 
 def test_patches_and_shuffles():

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "aten/parts/numerics.h"
+#include "formulas/marks.h"
 
 namespace opcast {
 
@@ -55,7 +56,7 @@ Value mean_over(Value x, const Ints& axes, bool keep_dims) {
 Value log_sum_exp(Value x, const Ints& axes, bool keep_dims) {
   if (x.numel() == 0) return reduced_full(x, axes, keep_dims, -kInfinity);
   if (axes.empty()) return x;
-  // Spelled out, since rows of -inf are common here and runtimes' own kernels give NaN for them.
+  // ONNX defines ReduceLogSumExp without the shift that keeps the exponentials from overflowing.
   const double highest = highest_float(x.dtype());
   const Value peak = clamp(reduce_max(x, axes, true), -highest, highest);
   const Value result = log(reduce_sum(exp(x - peak), axes, true)) + peak;
@@ -73,23 +74,18 @@ Value vector_norm(Value x, double order, const Ints& axes, bool keep_dims) {
 }
 
 Value extreme_over(Value x, const Ints& axes, bool largest, bool keep_dims) {
-  const Value extreme = reduce(largest ? Op::ReduceMax : Op::ReduceMin, x, axes, keep_dims);
-  if (!is_float(x.dtype()) || axes.empty() || x.builder().strict()) return extreme;
-  // The sum of magnitudes bounds every element, and is NaN only if one of them is.
-  const Value bound = reduce(Op::ReduceL1, x, axes, keep_dims);
-  return largest ? minimum(extreme, bound) : maximum(extreme, -bound);
+  if (axes.empty()) return x;
+  Attributes attributes = {{"keepdims", keep_dims}};
+  if (is_float(x.dtype())) attributes.set(kKeepsNaN, 1);
+  return emit(largest ? Op::ReduceMax : Op::ReduceMin, {x, x.builder().ints(axes)}, attributes);
 }
 
-Value index_of_extreme(Value x, int64_t axis, bool largest, bool keep_dims) {
-  Builder& b = x.builder();
-  if (x.rank() == 0) return b.integer(0);
+Value index_of_extreme(Value x, int64_t axis, bool largest, bool keep_dims, bool nan_wins) {
+  if (x.rank() == 0) return x.builder().integer(0);
   if (x.numel() == 0) return reduced_full(cast(x, DType::I64), {axis}, keep_dims, 0);
-  const Attributes along = {{"axis", axis}, {"keepdims", keep_dims}};
-  const Value index = emit(largest ? Op::ArgMax : Op::ArgMin, {ordered(x)}, along);
-  if (!b.strict() || !is_float(x.dtype())) return index;
-  const Value missing = is_nan(x);
-  return where(reduce_any(missing, {axis}, keep_dims),
-               emit(Op::ArgMax, {cast(missing, DType::F32)}, along), index);
+  Attributes attributes = {{"axis", axis}, {"keepdims", keep_dims}};
+  if (nan_wins && is_float(x.dtype())) attributes.set(kKeepsNaN, 1);
+  return emit(largest ? Op::ArgMax : Op::ArgMin, {ordered(x)}, attributes);
 }
 
 Values scan(const Values& parts, int64_t axis, const Combine& combine) {

@@ -23,10 +23,10 @@ Value log_sum_exp(Value x, const Ints& axes, bool keep_dims = false);
 Value vector_norm(Value x, double order, const Ints& axes, bool keep_dims = false);
 Value sum_all(Value x);
 
-// The largest or smallest number, or NaN if there is one, which runtimes' own kernels can drop.
+// The largest or smallest number, or NaN if there is one. The axes are sorted and not negative.
 Value extreme_over(Value x, const Ints& axes, bool largest, bool keep_dims);
-// The index of the first largest or smallest element. Only under `strict` does a NaN win.
-Value index_of_extreme(Value x, int64_t axis, bool largest, bool keep_dims);
+// The index of the first largest or smallest element. With `nan_wins`, a NaN counts as that.
+Value index_of_extreme(Value x, int64_t axis, bool largest, bool keep_dims, bool nan_wins = false);
 
 // An inclusive scan of several tensors of one shape by an associative operation, in a logarithmic
 // number of steps. `combine` gets the earlier elements, then the later ones.

@@ -7,8 +7,8 @@
 namespace opcast {
 namespace {
 
-// PyTorch keeps a Python scalar in float32 beside a half tensor. That shows when half cannot hold
-// it.
+// PyTorch keeps a Python scalar in float32 beside a float16 tensor. A scalar that float16 may not
+// hold must stay in float32 here too, or it would become 0 or infinite.
 bool is_beyond_half(const Arg& operand) {
   if (!operand.is_scalar()) return false;
   if (!operand.is_constant_number()) return true;
@@ -66,9 +66,8 @@ Arg divide(const Call& c) {
   if (mode == "floor") return floor_quotient(c);
   require(mode == "trunc", "rounding_mode is neither 'floor' nor 'trunc'");
   if (!is_float(common)) return apply_in(Op::Div, c, common, common);
-  const DType working = compute_type(common);
-  const Value quotient = operand(c, 0, common, working) / operand(c, 1, common, working);
-  return cast(truncate(c.at(1).is_scalar() ? quotient : rounded_as(quotient, common)), common);
+  const DType working = working_type(common, c);
+  return cast(truncate(operand(c, 0, common, working) / operand(c, 1, common, working)), common);
 }
 
 Rule modulus(bool sign_of_dividend) {

@@ -95,10 +95,7 @@ Arg histc(const Call& c) {
   const Floats bounds = {c["min"].number(), c["max"].number()};
   const Span span = span_of(x, bounds[0] == bounds[1] && x.numel() != 0 ? Floats{} : bounds, 1, 0);
   const Value inside = is_within(x, span);
-  const auto stored = [&](Value step) { return rounded_as(step, c.self().dtype()); };
-  const Value stretched = stored(stored(x - stored(span.low)) * count);
-  const Value width = stored(stored(span.high) - stored(span.low));
-  const Value place = minimum(stored(stretched / width), count - 1);
+  const Value place = minimum((x - span.low) * count / (span.high - span.low), count - 1);
   const Value bins = cast(where(inside, place, 0), DType::I64);
   return cast(tally(bins, cast(inside, DType::I64), count), c.self().dtype());
 }

@@ -5,6 +5,7 @@
 #include <string>
 
 #include "aten/parts/spatial.h"
+#include "formulas/marks.h"
 #include "formulas/resampling.h"
 
 namespace opcast {
@@ -95,7 +96,7 @@ std::optional<double> resize_scale(const Axis& axis, const Resampling& how) {
 }
 
 Attributes resize_attributes(const Resampling& how) {
-  if (how.filter == Filter::Nearest || how.filter == Filter::NearestExact) {
+  if (how.copies()) {
     return {{"mode", "nearest"},
             {"coordinate_transformation_mode", "asymmetric"},
             {"nearest_mode", "floor"}};
@@ -107,7 +108,7 @@ Attributes resize_attributes(const Resampling& how) {
 // Null if Resize cannot do it.
 Value try_resize(Value x, const Resampling& how) {
   Builder& b = x.builder();
-  const bool copies = how.filter == Filter::Nearest || how.filter == Filter::NearestExact;
+  const bool copies = how.copies();
   // Resize finds its coordinates in float32.
   if (how.antialias || (!copies && compute_type(x.dtype()) != DType::F32)) return {};
   Type type{x.dtype(), {x.dim(0), x.dim(1)}};
@@ -129,6 +130,21 @@ Value try_resize(Value x, const Resampling& how) {
     return {};
   }
   return emit(Op::Resize, operands, resize_attributes(how), type);
+}
+
+// Whether Resize reads PyTorch's elements depends on the sizes, so the legaliser has to choose how
+// the target gets them fastest.
+Value marked_nearest_resize(Value x, const Dims& shape, const Resampling& how) {
+  Attributes attributes = resize_attributes(how);
+  if (how.filter == Filter::NearestExact) {
+    attributes.set("coordinate_transformation_mode", "half_pixel");
+    attributes.set("nearest_mode", "round_prefer_ceil");
+  }
+  Floats factors;
+  for (const Axis& axis : how.axes) factors.push_back(axis.factor.value_or(0));
+  attributes.set(kTorchFactors, factors);
+  return emit(Op::Resize, {x, Value(), Value(), x.builder().sizes(shape)}, attributes,
+              {x.dtype(), shape});
 }
 
 Args for_each_axis(const Arg& argument, int64_t rank) {
@@ -160,13 +176,14 @@ std::vector<Axis> axes_of(Value x, const Arg& sizes, const Arg& factors,
 }
 
 Value interpolate(Value x, const Resampling& how) {
-  if (x.numel() == 0) {
-    Dims shape{x.dim(0), x.dim(1)};
-    for (const Axis& axis : how.axes) shape.push_back(axis.to);
-    return full(x.builder(), shape, 0, x.dtype());
-  }
-  const Value resized = try_resize(x, how);
-  return resized ? resized : resample(x, how);
+  Dims shape{x.dim(0), x.dim(1)};
+  for (const Axis& axis : how.axes) shape.push_back(axis.to);
+  if (x.numel() == 0) return full(x.builder(), shape, 0, x.dtype());
+  if (const Value resized = try_resize(x, how)) return resized;
+  const auto is_dynamic = [](const Axis& axis) { return !is_static({axis.from, axis.to}); };
+  if (how.copies() && std::ranges::any_of(how.axes, is_dynamic))
+    return marked_nearest_resize(x, shape, how);
+  return resample(x, how);
 }
 
 // The overloads spell the factors as one list, or as one argument for each axis.

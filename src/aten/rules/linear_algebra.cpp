@@ -129,10 +129,8 @@ Value matrix_power(Value matrix, uint64_t exponent) {
 
 // Halves each matrix until its Taylor series is short, and squares the sum as often.
 Arg matrix_exponential(const Call& c) {
-  const Value a = c.self();
-  require(!is_half(a.dtype()), "PyTorch's own result in a half type is unreliable",
-          "compute it in float32");
-  if (a.numel() == 0) return a;
+  if (c.self().numel() == 0) return c.self();
+  const Value a = widened(c.self());
   const Value norm = reduce_max(reduce_sum(abs(a), {-2}, true), {-1}, true);
   const Value halvings =
       where(is_finite(norm), unary(Op::Ceil, log(maximum(norm, 1)) * std::numbers::log2e), 0);
@@ -148,7 +146,7 @@ Arg matrix_exponential(const Call& c) {
         const Value pending = less(cast(round, a.dtype()), halvings);
         return LoopStep{{where(pending, matmul(x[0], x[0]), x[0])}, {}, Value()};
       });
-  return result[0];
+  return cast(result[0], c.self().dtype());
 }
 
 Arg vandermonde(const Call& c) {

@@ -47,13 +47,9 @@ Value binary_cross_entropy(const Call& c, Value p, Value target) {
 }
 
 Value binary_cross_entropy_of_logits(const Call& c, Value x, Value target) {
-  const auto stored = [&](Value step) { return rounded_as(step, c.self().dtype()); };
-  Value hit = stored(log_sigmoid(x));
-  if (c.has("pos_weight")) {
-    const Value extra = stored(cast(c.tensor("pos_weight"), x.dtype()) - 1);
-    hit = stored(hit * stored(stored(extra * target) + 1));
-  }
-  return weighted(c, stored(stored(1.0 - target) * x) - hit);
+  Value hit = log_sigmoid(x);
+  if (c.has("pos_weight")) hit = hit * ((cast(c.tensor("pos_weight"), x.dtype()) - 1) * target + 1);
+  return weighted(c, (1.0 - target) * x - hit);
 }
 
 Value poisson(const Call& c, Value x, Value target) {
@@ -254,11 +250,8 @@ void add_losses_rules(LoweringRules& rules) {
   add_regression_losses(rules);
   rules.add("binary_cross_entropy", elementwise(binary_cross_entropy));
   rules.add("binary_cross_entropy_with_logits", elementwise(binary_cross_entropy_of_logits));
-  rules.add("soft_margin_loss", elementwise([](const Call& c, Value x, Value y) {
-              // It overflows where PyTorch's does.
-              const DType dtype = c.self().dtype();
-              return log_one_plus(rounded_as(exp(rounded_as(-x * y, dtype)), dtype));
-            }));
+  rules.add("soft_margin_loss",
+            elementwise([](const Call&, Value x, Value y) { return log_one_plus(exp(-x * y)); }));
   rules.add("hinge_embedding_loss", elementwise(hinge_embedding));
   rules.add("cosine_embedding_loss", elementwise(cosine_embedding));
   rules.add("margin_ranking_loss", margin_ranking);

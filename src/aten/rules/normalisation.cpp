@@ -39,19 +39,19 @@ Value scale_channels(const Call& c, Value x) {
 }
 
 // (x, weight, bias, more...) for the ops that take a weight and a bias for each channel.
-Value emit_channel_norm(const Call& c, Op op, const Values& more = {}) {
+Value emit_channel_norm(const Call& c, Op op, DType dtype, const Values& more = {}) {
   const Value x = c.self();
   if (x.numel() == 0) return x;
-  const DType dtype = parameter_type(c);
-  Values operands{cast(x, dtype), parameter_or(c, "weight", {x.dim(1)}, 1),
+  Values operands{x, parameter_or(c, "weight", {x.dim(1)}, 1),
                   parameter_or(c, "bias", {x.dim(1)}, 0)};
-  for (const Value operand : more) operands.push_back(cast(operand, dtype));
+  operands.insert(operands.end(), more.begin(), more.end());
+  for (Value& operand : operands) operand = cast(operand, dtype);
   return cast(emit(op, operands, {{"epsilon", c["eps"].value_or(c["epsilon"]).number()}}),
               x.dtype());
 }
 
 Value with_running_statistics(const Call& c) {
-  return emit_channel_norm(c, Op::BatchNormalization,
+  return emit_channel_norm(c, Op::BatchNormalization, parameter_type(c),
                            {c.tensor("running_mean"), c.tensor("running_var")});
 }
 
@@ -85,15 +85,10 @@ BatchNorm batch_norm(const Call& c, bool training) {
   axes.front() = 0;
   const Moments moments(x, axes);
   const Value scale = moments.inverse_deviation(c["eps"].value_or(c["epsilon"]).number());
-  if (is_half(dtype)) {
-    // PyTorch goes on from the statistics as it has saved them.
-    const Value centred = widened(x) - rounded_as(moments.mean, dtype);
-    result.output = scale_channels(c, centred * rounded_as(scale, dtype));
-  } else {
-    // Unlike `training_mode`, statistics as operands work at every opset and on every target.
-    result.output = emit_channel_norm(c, Op::BatchNormalization,
-                                      {flatten(moments.mean), flatten(moments.variance)});
-  }
+  // Unlike `training_mode`, statistics as operands work at every opset and on every target. They
+  // stay in the compute type, since a variance can overflow float16.
+  result.output = emit_channel_norm(c, Op::BatchNormalization, compute_type(dtype),
+                                    {flatten(moments.mean), flatten(moments.variance)});
   result.mean = cast(flatten(moments.mean), dtype);
   result.inverse_deviation = cast(flatten(scale), dtype);
   if (result.running_mean && c.has("momentum")) {
@@ -120,7 +115,7 @@ Value no_workspace(const Call& c) { return full(c.builder(), {0}, 0, DType::U8);
 Arg lower_instance_norm(const Call& c) {
   if (!c.flag("use_input_stats")) return with_running_statistics(c);
   note_lost_update(c);
-  return emit_channel_norm(c, Op::InstanceNormalization);
+  return emit_channel_norm(c, Op::InstanceNormalization, parameter_type(c));
 }
 
 Value in_groups(Value x, const Dim& groups) {

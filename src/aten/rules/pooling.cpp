@@ -36,10 +36,7 @@ Maxima max_pool(Value x, const Sliding& sliding) {
     awkward |= sliding.after[i] >= sliding.kernel[i] || sliding.before[i] >= sliding.kernel[i] ||
                (sliding.before[i] > 0 && known_lt(sizes[i], sliding.dilations[i]));
   }
-  // MaxPool is also free to drop a NaN.
-  if (awkward || (b.strict() && is_float(x.dtype()))) {
-    return window_maxima(x, sliding_windows(b, sizes, sliding));
-  }
+  if (awkward) return window_maxima(x, sliding_windows(b, sizes, sliding));
   Attributes attributes = sliding.attributes();
   const Value values = emit(Op::MaxPool, {x}, attributes);
   // A node of its own, which goes away if nothing uses the indices.
@@ -194,9 +191,7 @@ Maxima adaptive_maxima(Value x, const Dims& counts) {
   }
   if (const auto sliding = even_sliding(sizes, counts)) return max_pool(x, *sliding);
   Maxima maxima = window_maxima(x, uneven_windows(b, sizes, counts));
-  if (const auto axes = collapsed_axes(sizes, counts); axes && !b.strict()) {
-    maxima.values = reduce_max(x, *axes, true);
-  }
+  if (const auto axes = collapsed_axes(sizes, counts)) maxima.values = reduce_max(x, *axes, true);
   return maxima;
 }
 

@@ -1,7 +1,6 @@
 // Products of vectors and matrices.
 #include <algorithm>
 
-#include "aten/parts/iterating.h"
 #include "aten/parts/numerics.h"
 #include "aten/parts/reducing.h"
 
@@ -85,19 +84,8 @@ Value contract(Value a, Value b, Ints a_axes, Ints b_axes) {
   return reshape(matrix_product(left, swap_axes(right, 0, 1)), shape);
 }
 
-// PyTorch adds one product at a time, which in a half type shows.
 Arg add_summed_products(const Call& c) {
-  const Value a = c.tensor("batch1");
-  const Value b = c.tensor("batch2");
-  if (!is_half(a.dtype()) || a.numel() == 0 || b.numel() == 0)
-    return accumulated(c, contract(a, b, {0, 2}, {0, 1}));
-  const Value products = scaled(matmul(widened(a), widened(b)), c["alpha"]);
-  const Value start =
-      is_number(c["beta"], 0) ? Operand(0).like(products) : scaled(widened(c.self()), c["beta"]);
-  const auto add_one = [&](Value index, const Values& sum) {
-    return Values{rounded_as(sum[0] + gather(products, index, 0), a.dtype())};
-  };
-  return cast(iterate(a.dim(0), {expand(start, {a.dim(1), b.dim(2)})}, add_one)[0], a.dtype());
+  return accumulated(c, contract(c.tensor("batch1"), c.tensor("batch2"), {0, 2}, {0, 1}));
 }
 
 Arg kronecker(const Call& c) {
@@ -125,9 +113,7 @@ Arg cross_product(const Call& c) {
   const Value b = cast(c.tensor("other"), a.dtype());
   const Value next = c.builder().ints({1, 2, 0});
   const Value last = c.builder().ints({2, 0, 1});
-  const auto term = [&](Value i, Value j) {
-    return rounded_as(gather(a, i, axis) * gather(b, j, axis), c.self().dtype());
-  };
+  const auto term = [&](Value i, Value j) { return gather(a, i, axis) * gather(b, j, axis); };
   const Value forward = term(next, last);
   return cast(forward - term(last, next), c.self().dtype());
 }

@@ -59,18 +59,10 @@ Value extreme(const Call& c, bool largest) {
   return extreme_over(x, axes, largest, keep);
 }
 
-// A NaN beats every number. Infinity counts as the last finite one, unless `strict` pays for more.
-Value with_nan_winning(Value x, bool largest) {
-  if (!is_float(x.dtype()) || x.builder().strict()) return x;
-  const double last = highest_float(x.dtype());
-  return largest ? where(is_nan(x), kInfinity, minimum(x, last))
-                 : where(is_nan(x), -kInfinity, maximum(x, -last));
-}
-
 Value extreme_index(const Call& c, bool largest) {
-  const Value x = with_nan_winning(c.self(), largest);
-  if (c.has("dim")) return index_of_extreme(x, c.axis("dim", x), largest, c.flag("keepdim"));
-  const Value index = index_of_extreme(flatten(x), 0, largest, false);
+  const Value x = c.self();
+  if (c.has("dim")) return index_of_extreme(x, c.axis("dim", x), largest, c.flag("keepdim"), true);
+  const Value index = index_of_extreme(flatten(x), 0, largest, false, true);
   return c.flag("keepdim") ? reshape(index, Dims(x.shape().size(), Dim(1))) : index;
 }
 

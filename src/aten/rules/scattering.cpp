@@ -38,7 +38,7 @@ Value reduce_into(Value x, Value indices, Value updates, int64_t axis, const std
   }
   Value result = scatter_combined(x, indices, updates, axis, reduction);
   if (b.strict() && is_float(dtype) && (reduction == "max" || reduction == "min")) {
-    // A runtime may drop a NaN here, and never does in a sum.
+    // ONNX leaves open what these reductions do with a NaN, whereas a sum always keeps it.
     const auto nans = [](Value values) { return where(is_nan(values), values, 0); };
     result = result + scatter_combined(nans(x), indices, nans(updates), axis, "add");
   }

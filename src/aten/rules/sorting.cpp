@@ -2,7 +2,6 @@
 #include "aten/parts/numerics.h"
 #include "aten/parts/ordering.h"
 #include "aten/parts/reducing.h"
-#include "aten/parts/ties.h"
 
 namespace opcast {
 namespace {
@@ -23,8 +22,7 @@ Arg top(const Call& c) {
   const int64_t axis = c.axis("dim", x);
   const Dim count = c["k"].dim();
   const Sorted best = sorted_along(x, axis, count, c.flag("largest"), c.builder().strict());
-  const Value order = topk_order(rows_of(c), count, c.flag("largest"));
-  return Args{best.values, order ? move_axis(order, -1, axis) : best.indices};
+  return Args{best.values, best.indices};
 }
 
 // The elements of sorted rows at `place`, which has a last axis of size 1.
@@ -42,10 +40,7 @@ Arg pick(const Call& c, const Sorted& rows, Value place) {
 }
 
 Arg kth_value(const Call& c) {
-  const Dim place = c["k"].dim() - 1;
-  Sorted rows = sorted_rows(rows_of(c));
-  if (const Value order = kthvalue_order(rows_of(c), place)) rows.indices = order;
-  return pick(c, rows, c.builder().sizes({place}));
+  return pick(c, sorted_rows(rows_of(c)), c.builder().sizes({c["k"].dim() - 1}));
 }
 
 // How many elements of each row are not NaN.
@@ -69,9 +64,9 @@ Rule median(bool skips_nan) {
   };
 }
 
-// The smallest of the most frequent values, and the last of its places in sorted order.
+// The smallest of the most frequent values, and the last of its places.
 Arg mode(const Call& c) {
-  const Sorted rows = {sorted_rows(rows_of(c)).values, mode_order(rows_of(c))};
+  const Sorted rows = sorted_rows(rows_of(c));
   const Value positions = iota(c.builder(), rows.values.dim(-1));
   if (rows.values.numel() == 0) return pick(c, rows, c.builder().ints({0}));
   const Value previous =

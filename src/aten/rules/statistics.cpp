@@ -79,14 +79,12 @@ Arg repeated_differences(const Call& c) {
   Values parts = promoted(c.builder(), {c["prepend"], c.self(), c["append"]});
   std::erase(parts, Value());
   Value x = concat(parts, axis);
-  const DType dtype = x.dtype();
   constexpr int64_t kHighestOrder = 4096;
   for (int64_t order = 0; order < times && x.dim(axis) != 0; ++order) {
     require(order < kHighestOrder, "the order of the difference is too high");
-    x = times > 1 && is_half(dtype) ? rounded_as(differences(widened(x), axis), dtype)
-                                    : differences(x, axis);
+    x = differences(x, axis);
   }
-  return cast(x, dtype);
+  return x;
 }
 
 // A vector laid along `axis` of `like`.

@@ -15,20 +15,12 @@ const char* choice(const Arg& code, const std::array<const char*, 3>& names) {
 // GridSample pads the point of a cubic sample where PyTorch pads its taps, and cannot reflect
 // about a single pixel.
 bool fits_grid_sample_op(Value x, const GridSampling& how) {
-  if (how.mode == "cubic" && (how.padding_mode != "zeros" || is_half(how.stored))) return false;
+  if (how.mode == "cubic" && how.padding_mode != "zeros") return false;
   if (how.padding_mode != "reflection" || !how.align_corners) return true;
   for (int64_t axis = 2; axis < x.rank(); ++axis) {
     if (x.dim(axis) == 1) return false;
   }
   return true;
-}
-
-Value sampled(Value x, Value grid, const GridSampling& how) {
-  if (!fits_grid_sample_op(x, how)) return sample_grid(x, grid, how);
-  return emit(Op::GridSample, {x, grid},
-              {{"mode", how.mode},
-               {"padding_mode", how.padding_mode},
-               {"align_corners", how.align_corners}});
 }
 
 Arg lower_grid_sampler(const Call& c) {
@@ -37,10 +29,12 @@ Arg lower_grid_sampler(const Call& c) {
   require(x.rank() >= 4 && grid.rank() == x.rank(), "the grid does not fit the input");
   const GridSampling how{choice(c["interpolation_mode"], {"linear", "nearest", "cubic"}),
                          choice(c["padding_mode"], {"zeros", "border", "reflection"}),
-                         c.flag("align_corners"), x.dtype()};
-  if (!is_half(x.dtype())) return sampled(x, grid, how);
-  const Value moved = grid_as_rounded(grid, trailing_sizes(x, x.rank() - 2), how);
-  return cast(sampled(cast(x, DType::F32), moved, how), x.dtype());
+                         c.flag("align_corners")};
+  if (!fits_grid_sample_op(x, how)) return sample_grid(x, grid, how);
+  return emit(Op::GridSample, {x, grid},
+              {{"mode", how.mode},
+               {"padding_mode", how.padding_mode},
+               {"align_corners", how.align_corners}});
 }
 
 // The centres of `size` pixels, between -1 and 1.

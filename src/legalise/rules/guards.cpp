@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <limits>
 
+#include "formulas/marks.h"
 #include "legalise/legality.h"
 #include "legalise/ranges.h"
 
@@ -72,6 +73,37 @@ Values count_indices_from_front(const Rejected& at) {
   Values inputs = at.node.inputs;
   inputs[1] = indices + cast(less(indices, 0), indices.dtype()) * cast(sizes, indices.dtype());
   return at.again(inputs, guarded(at));
+}
+
+// The op of `at` on `x`, as the target's kernel computes it.
+Value unguarded(const Rejected& at, Value x) {
+  Values inputs = at.node.inputs;
+  inputs[0] = x;
+  Attributes attributes = at.attributes();
+  attributes.erase(kKeepsNaN);
+  return at.again(inputs, attributes)[0];
+}
+
+// The sum of magnitudes bounds every element, and is NaN only if one of them is.
+Values keep_nan_by_bound(const Rejected& at) {
+  if (at.cause != Cause::NonFinite || at.b.strict()) return {};
+  const Value extreme = unguarded(at, at.input(0));
+  const Value bound =
+      emit(Op::ReduceL1, at.node.inputs, {{"keepdims", at.attributes().int_or("keepdims", 1)}});
+  const Op limit = at.node.op == Op::ReduceMax ? Op::Min : Op::Max;
+  if (at.legality.has_defect(limit, bound.dtype(), Target::Defect::NonFinite))
+    return {where(is_nan(bound), bound, extreme)};
+  return {binary(limit, extreme, limit == Op::Min ? bound : -bound)};
+}
+
+// NaN takes the place of infinity, which then ties with the last finite number.
+Values find_nan_as_infinity(const Rejected& at) {
+  if (at.cause != Cause::NonFinite || at.b.strict()) return {};
+  const Value x = at.input(0);
+  const double last = highest_float(x.dtype());
+  return {unguarded(at, at.node.op == Op::ArgMax
+                            ? where(is_nan(x), kInfinity, minimum(x, last))
+                            : where(is_nan(x), -kInfinity, maximum(x, -last)))};
 }
 
 // The same window, run over a mask, says where a NaN was.
@@ -171,6 +203,8 @@ void add_guards_rewrites(LegalRewrites& rewrites) {
   rewrites.add({Op::Gather, Op::GatherElements, Op::GatherND, Op::Scatter, Op::ScatterElements,
                 Op::ScatterND},
                Tier::Respell, count_indices_from_front);
+  rewrites.add({Op::ReduceMax, Op::ReduceMin}, Tier::Respell, keep_nan_by_bound);
+  rewrites.add({Op::ArgMax, Op::ArgMin}, Tier::Respell, find_nan_as_infinity);
   rewrites.add({Op::ReduceMax, Op::ReduceMin, Op::MaxPool, Op::GlobalMaxPool}, Tier::Respell,
                keep_nan);
   rewrites.add({Op::ArgMax, Op::ArgMin}, Tier::Respell, find_nan_first);

@@ -1,6 +1,7 @@
 // Resize as Upsample, or as a weighted sum of gathers along one axis after another.
 #include <cmath>
 
+#include "formulas/marks.h"
 #include "legalise/positions.h"
 #include "legalise/rewrites.h"
 
@@ -16,7 +17,8 @@ std::string transform_of(const Rejected& at) {
 // The forms that lowering emits.
 bool is_understood(const Rejected& at) {
   const Attributes& given = at.attributes();
-  if (given.has("axes") || given.int_or("antialias", 0) != 0) return false;
+  if (given.has("axes") || given.has(kTorchFactors) || given.int_or("antialias", 0) != 0)
+    return false;
   if (at.input(2) && !at.input(2).constant()) return false;
   if (mode_of(at) != "nearest") {
     return transform_of(at) == "half_pixel" || transform_of(at) == "align_corners";

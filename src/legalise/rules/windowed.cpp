@@ -1,6 +1,4 @@
 // Convolutions, pools and samplers as gathers, for the dtypes and options that have no kernel.
-#include <algorithm>
-#include <numeric>
 #include <string>
 
 #include "formulas/numerics.h"
@@ -54,58 +52,6 @@ Values conv_transpose_as_product(const Rejected& at) {
   const Value patches =
       reshape(spread, joined(joined({shape[0], shape[1]}, to_dims(sliding.kernel)), counts));
   return {with_bias(overlap_add(patches, sliding, {shape.begin() + 2, shape.end()}), at.input(2))};
-}
-
-// A tensor of `shape` that shows `x` at these offsets along the spatial axes, and zeros elsewhere.
-Value placed(Value x, const Ints& offsets, const Dims& shape) {
-  Dims before = {0, 0};
-  Dims after = {0, 0};
-  for (int64_t axis = 2; axis < x.rank(); ++axis) {
-    before.emplace_back(std::max<int64_t>(offsets[axis - 2], 0));
-    after.push_back(max(shape[axis] - x.dim(axis) - offsets[axis - 2], 0));
-  }
-  x = pad(x, before, after);
-  for (int64_t axis = 2; axis < x.rank(); ++axis)
-    x = narrow(x, axis, before[axis] - offsets[axis - 2], shape[axis]);
-  return x;
-}
-
-// Adds up blocks of taps that do not overlap, rounding after each, as PyTorch's CPU kernel does.
-Values half_conv_transpose_in_steps(const Rejected& at) {
-  constexpr int64_t kMostBlocks = 64;
-  const DType dtype = at.type().dtype;
-  if (dtype != DType::F16 || at.cause != Cause::Dtype) return {};
-  const Sliding sliding = kernel_sliding(at);
-  Ints block;
-  Ints counts;
-  for (int64_t i = 0; i < sliding.rank(); ++i) {
-    block.push_back(sliding.strides[i] / std::gcd(sliding.strides[i], sliding.dilations[i]));
-    counts.push_back((sliding.kernel[i] + block[i] - 1) / block[i]);
-  }
-  const int64_t blocks = product(to_dims(counts)).value();
-  if (blocks == 1 || blocks > kMostBlocks) return {};
-  Value sum;
-  for (int64_t number = 0; number < blocks; ++number) {
-    Value weight = at.input(1);
-    Ints offsets = block;
-    Ints kernel = block;
-    int64_t rest = number;
-    for (int64_t i = sliding.rank() - 1; i >= 0; rest /= counts[i--]) {
-      const int64_t first = rest % counts[i] * block[i];
-      kernel[i] = std::min(block[i], sliding.kernel[i] - first);
-      weight = narrow(weight, i + 2, first, kernel[i]);
-      offsets[i] = first * sliding.dilations[i] - sliding.before[i];
-    }
-    Attributes attributes = Sliding{kernel, sliding.strides, sliding.dilations,
-                                    Ints(kernel.size(), 0), Ints(kernel.size(), 0)}
-                                .attributes();
-    attributes.set("group", at.attributes().int_or("group", 1));
-    const Value spread =
-        emit(Op::ConvTranspose, {widened(at.input(0)), widened(weight)}, attributes);
-    const Value part = placed(rounded_as(spread, dtype), offsets, at.type().shape);
-    sum = sum ? rounded_as(sum + part, dtype) : part;
-  }
-  return {cast(with_bias(sum, at.input(2) ? widened(at.input(2)) : Value()), dtype)};
 }
 
 Values deform_conv_as_product(const Rejected& at) {
@@ -208,7 +154,6 @@ Values roi_pool_region_by_region(const Rejected& at) {
 
 void add_windowed_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::Conv, Tier::Detour, conv_as_product);
-  rewrites.add(Op::ConvTranspose, Tier::Respell, half_conv_transpose_in_steps);
   rewrites.add(Op::ConvTranspose, Tier::Detour, conv_transpose_as_product);
   rewrites.add(Op::DeformConv, Tier::Detour, deform_conv_as_product);
   rewrites.add(Op::MaxPool, Tier::Detour, max_pool_from_windows);
