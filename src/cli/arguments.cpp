@@ -15,6 +15,15 @@ namespace {
 
 using Words = std::vector<std::string>;
 
+constexpr PythonCommand kPythonCommands[] = {
+    {"verify", "opcast._verify.command", "Compare an ONNX file with its model by running both"},
+};
+
+const PythonCommand* find_python_command(const std::string& name) {
+  const auto* found = std::ranges::find(kPythonCommands, name, &PythonCommand::name);
+  return found == std::end(kPythonCommands) ? nullptr : found;
+}
+
 constexpr const char* kConvertExamples = R"(  opcast convert model.pt2 -o model.onnx --opset 13
   opcast convert scripted.pt --input 'x:float32[batch,3,224,224]' --target tensorrt-8)";
 
@@ -141,8 +150,8 @@ void add_commands(CLI::App& app, Arguments& arguments) {
   add_compiling(add(Command::Inspect, "inspect", "Describe a model, and where it can run"),
                 arguments);
 
-  add(Command::Verify, "verify",
-      "Compare an ONNX file with its model by running both (needs Python)");
+  for (const PythonCommand& command : kPythonCommands)
+    add(Command::InPython, command.name, cat(command.help, " (needs Python)").c_str());
 
   add_partitioning(add(Command::Partition, "partition",
                        "Split a model into ONNX segments and PyTorch fallbacks"),
@@ -242,7 +251,8 @@ std::optional<Arguments> parse_arguments(const Words& words) {
 
   if (words.empty()) throw UsageError("a command is missing\n" + app.help());
   if (words[0] == "-h" || words[0] == "--help" || words[0] == "help") {
-    if (words.size() > 1 && words[1] == "verify") return parse_arguments({"verify", "--help"});
+    if (words.size() > 1 && find_python_command(words[1]) != nullptr)
+      return parse_arguments({words[1], "--help"});
     print(words.size() > 1 ? find_command(app, words[1]).help("opcast") : app.help());
     return std::nullopt;
   }
@@ -250,8 +260,10 @@ std::optional<Arguments> parse_arguments(const Words& words) {
     print("opcast " OPCAST_VERSION "\n");
     return std::nullopt;
   }
-  if (words[0] == "verify") {
-    return Arguments{.command = Command::Verify, .forwarded = {words.begin() + 1, words.end()}};
+  if (const PythonCommand* command = find_python_command(words[0])) {
+    return Arguments{.command = Command::InPython,
+                     .python_command = command,
+                     .forwarded = {words.begin() + 1, words.end()}};
   }
 
   const CLI::App& command = find_command(app, words[0]);

@@ -10,7 +10,14 @@
 
 namespace opcast::cli {
 
-enum class Command : uint8_t { Convert, Inspect, Verify, Partition, Ops, Targets };
+enum class Command : uint8_t { Convert, Inspect, InPython, Partition, Ops, Targets };
+
+// A command whose module reads its own arguments.
+struct PythonCommand {
+  const char* name;
+  const char* module;
+  const char* help;
+};
 
 struct PartitionArguments {
   std::optional<int> min_block_size;
@@ -33,8 +40,9 @@ struct Arguments {
   std::vector<std::string> dump_after;
   bool time_passes = false;
   PartitionArguments partition;
-  std::string pattern;                 // of `ops`
-  std::vector<std::string> forwarded;  // all that follows `verify`
+  std::string pattern;  // of `ops`
+  const PythonCommand* python_command = nullptr;
+  std::vector<std::string> forwarded;  // all that follows that command
 };
 
 // Nothing if the help or the version was asked for, and has been printed. Throws UsageError.

@@ -12,7 +12,7 @@ void run_partition(const Arguments& arguments);
 void run_ops(const Arguments& arguments);
 void run_targets(const Arguments& arguments);
 // Replaces this process with Python.
-[[noreturn]] void run_verify(const Arguments& arguments);
+[[noreturn]] void run_in_python(const Arguments& arguments);
 
 // Checks the input specs and the names of the passes to dump.
 CompileOptions compile_options(const Arguments& arguments);

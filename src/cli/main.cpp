@@ -35,8 +35,8 @@ void run(const Arguments& arguments) {
       return run_convert(arguments);
     case Command::Inspect:
       return run_inspect(arguments);
-    case Command::Verify:
-      return run_verify(arguments);
+    case Command::InPython:
+      return run_in_python(arguments);
     case Command::Partition:
       return run_partition(arguments);
     case Command::Ops:
