@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+import torch
+from harness import Function, export
 
 from tools.scoreboard.capture import capture
 from tools.scoreboard.cases import DTYPES, Cache, Case, Recording, Run, choose_cases
-from tools.scoreboard.judge import Verdict, score
+from tools.scoreboard.judge import Verdict, fault_in, score
+from tools.scoreboard.sizes import largest_calls
 
 OPSETS = (7, 11, 18, None)
 
@@ -64,3 +67,33 @@ def test_what_is_left_out(cache, op, reason):
     case = Case(op, "float32", 0)
     assert not captured(case, cache)
     assert cache.load(case).text == reason
+
+
+def judge_of(function, x, folder):
+    """Says what is wrong with the outputs that a file gave for `function(x)`."""
+    torch.export.save(torch.export.export(Function(function), (x,)), folder / "case.pt2")
+    run = Run([x.numpy()], [y.numpy() for y in function(x)])
+    return lambda *outputs: fault_in(list(outputs), run, folder / "case.pt2")
+
+
+def test_any_valid_choice_among_ties_is_right_and_no_other(tmp_path):
+    fault = judge_of(lambda x: tuple(x.topk(3)), torch.tensor([5, 7, 5, 1, 5]), tmp_path)
+    values = np.array([7, 5, 5])
+    for valid in ([1, 0, 2], [1, 4, 0], [1, 2, 4]):
+        assert not fault(values, np.array(valid))
+    for wrong in ([1, 0, 3], [1, 2, 2], [0, 1, 2], [1, 0, 5], [1, 0, -1]):
+        assert "output 1" in fault(values, np.array(wrong))
+    assert "output 0" in fault(np.array([7, 5, 1]), np.array([1, 0, 3]))
+    assert "output 0" in fault(np.array([7, 5, 6]), np.array([1, 4, 0]))
+
+
+def test_a_half_type_is_judged_against_float64_too(tmp_path):
+    # In float16, 2048 + 1 is 2048.
+    fault = judge_of(lambda x: (x + 1 - x,), torch.tensor([2048.0]).half(), tmp_path)
+    faults = [bool(fault(np.array([y], np.float16))) for y in (0, 1, 0.5, 1.05, np.nan)]
+    assert faults == [False, False, True, True, True]
+
+
+def test_nodes_are_counted_by_call():
+    program = export(lambda x: torch.nn.functional.silu(x).exp().exp(), (torch.ones(3),))
+    assert largest_calls(program.model_proto) == {"aten::silu": 2, "aten::exp": 1}

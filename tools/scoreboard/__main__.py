@@ -1,6 +1,6 @@
 """Runs PyTorch's operator database through opcast and onnxruntime, and counts the outcomes.
 
-Captured cases are cached, so only a first run needs PyTorch. The exit status is 1 if any file is
+Captured cases are cached, so a later run is quick. The exit status is 1 if any file is
 bad or anything crashed.
 """
 
@@ -14,6 +14,7 @@ from pathlib import Path
 
 from .cases import DTYPES, Cache, Case, choose_cases, default_cache_folder
 from .judge import Score, Verdict
+from .sizes import print_largest
 from .worker import score_all
 
 
@@ -40,7 +41,8 @@ def _parser() -> argparse.ArgumentParser:
     add("--cache", type=Path, default=default_cache_folder(), help="(default: %(default)s)")
     add("--cached-only", action="store_true", help="skip cases that are not captured yet")
     add("--capture-only", action="store_true", help="fill the cache, and score nothing")
-    add("--refusals", action="store_true", help="list refusals and ties too")
+    add("--refusals", action="store_true", help="list refusals too")
+    add("--largest", type=int, metavar="N", help="list the N ops whose calls took the most nodes")
     add("--all", action="store_true", help="list each case, not one for each op and outcome")
     return parser
 
@@ -113,6 +115,8 @@ def main() -> int:
     faults = {Verdict.BAD, Verdict.CRASHED}
     listed = set(Verdict) - {Verdict.RIGHT} if options.refusals else faults
     _list_findings([score for score in scores if score.verdict in listed], cache, each=options.all)
+    if options.largest:
+        print_largest(((str(score.case), score.largest_calls) for score in scores), options.largest)
     _print_table(scores, options.opset)
     return int(any(score.verdict in faults for score in scores))
 

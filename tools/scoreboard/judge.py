@@ -5,7 +5,8 @@ from __future__ import annotations
 import enum
 import tempfile
 import warnings
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -17,19 +18,16 @@ from numpy.typing import NDArray
 import opcast
 
 from .cases import Arrays, Cache, Case, Run
+from .sizes import largest_calls
 
 # (rtol, atol). Everything else must be equal.
 _TOLERANCES = {"float16": (1e-2, 1e-2), "float32": (1e-3, 1e-4), "float64": (1e-5, 1e-6)}
 
-# PyTorch documents that these may give the index of any one of several equal elements.
-_FREE_TO_BREAK_TIES = ("topk", "kthvalue", "mode")
-
 
 class Verdict(enum.Enum):
-    """Only RIGHT counts as right. BAD is success reported on a file that is invalid or wrong."""
+    """BAD is success reported on a file that is invalid or wrong."""
 
     RIGHT = "right"
-    TIE = "tie"
     REFUSED = "refused"
     CRASHED = "crashed"
     BAD = "bad"
@@ -43,6 +41,7 @@ class Score:
     opset: int | None
     verdict: Verdict
     detail: str = ""
+    largest_calls: dict[str, int] = field(default_factory=dict)
 
 
 def score(case: Case, opset: int | None, cache: Cache) -> Score:
@@ -62,11 +61,13 @@ def score(case: Case, opset: int | None, cache: Cache) -> Score:
         model = onnx.load(path)
     try:
         session = _checked_session(model, opset)
-        findings = [_judge_run(case, session, run) for run in cache.load(case).runs]
+        faults = [_fault(cache.archive(case), session, run) for run in cache.load(case).runs]
     except Exception as error:
-        return Score(case, opset, Verdict.BAD, str(error))
-    verdict, detail = max(findings, key=lambda finding: list(Verdict).index(finding[0]))
-    return Score(case, opset, verdict, detail)
+        faults = [str(error) or repr(error)]
+    detail = next(filter(None, faults), "")
+    return Score(
+        case, opset, Verdict.BAD if detail else Verdict.RIGHT, detail, largest_calls(model)
+    )
 
 
 def _checked_session(model: onnx.ModelProto, opset: int | None) -> onnxruntime.InferenceSession:
@@ -82,15 +83,45 @@ def _checked_session(model: onnx.ModelProto, opset: int | None) -> onnxruntime.I
     )
 
 
-def _judge_run(case: Case, session: onnxruntime.InferenceSession, run: Run) -> tuple[Verdict, str]:
+def _fault(archive: Path, session: onnxruntime.InferenceSession, run: Run) -> str:
     names = [entry.name for entry in session.get_inputs()]
     # Inputs that the operator changed follow its own results.
     actual = session.run(None, dict(zip(names, run.inputs, strict=True)))[: len(run.outputs)]
-    for position, (got, expected) in enumerate(zip(actual, run.outputs, strict=True)):
-        if problem := difference(got, expected):
-            is_tie = case.op in _FREE_TO_BREAK_TIES and position == 1 and _is_tie(run, actual)
-            return Verdict.TIE if is_tie else Verdict.BAD, f"output {position}: {problem}"
-    return Verdict.RIGHT, ""
+    return fault_in(actual, run, archive)
+
+
+def fault_in(actual: Arrays, run: Run, archive: Path) -> str:
+    """Empty if the outputs are those recorded, or others that PyTorch allows."""
+    fault = _first_difference(actual, run.outputs)
+    if fault and any(
+        not _first_difference(actual, v) for v in _valid_outputs(actual, run, archive)
+    ):
+        return ""
+    return fault
+
+
+def _first_difference(actual: Arrays, expected: Arrays) -> str:
+    problems = (difference(*pair) for pair in zip(actual, expected, strict=True))
+    return next((f"output {i}: {problem}" for i, problem in enumerate(problems) if problem), "")
+
+
+def _valid_outputs(actual: Arrays, run: Run, archive: Path) -> Iterator[Arrays]:
+    """With the file's choices among ties if they are valid, and with half types in float64."""
+    import torch  # takes seconds, and most runs never need it
+
+    from opcast._verify.open_results import closest_valid_results
+
+    model = torch.export.load(archive).module()
+
+    def call() -> list[torch.Tensor]:
+        with torch.no_grad():
+            return [torch.as_tensor(y) for y in model(*map(torch.tensor, run.inputs))]
+
+    # An archive that does not repeat the recording says nothing about what else is valid.
+    if _first_difference([y.numpy() for y in call()], run.outputs):
+        return
+    for results in closest_valid_results(call, actual):
+        yield [result.value for result in results]
 
 
 def difference(got: NDArray[Any], expected: NDArray[Any]) -> str:
@@ -105,23 +136,3 @@ def difference(got: NDArray[Any], expected: NDArray[Any]) -> str:
     if not wrong.any():
         return ""
     return f"{wrong.sum()} of {wrong.size} differ: {got[wrong][:3]}, not {expected[wrong][:3]}"
-
-
-def _is_tie(run: Run, actual: Arrays) -> bool:
-    """Whether the indices are distinct and pick PyTorch's values along some axis of the input."""
-    source, (values, expected), indices = run.inputs[0], run.outputs, actual[1]
-    if (indices.dtype, indices.shape) != (expected.dtype, expected.shape):
-        return False
-
-    def pick_values(index: NDArray[Any], axis: int) -> bool:
-        if index.ndim < source.ndim:
-            index = np.expand_dims(index, axis)
-        try:
-            picked = np.take_along_axis(source, index, axis)
-        except IndexError:
-            return False
-        is_distinct = np.diff(np.sort(index, axis), axis=axis).all()
-        return bool(is_distinct) and np.array_equal(picked.ravel(), values.ravel())
-
-    axes = range(source.ndim)
-    return any(pick_values(expected, axis) and pick_values(indices, axis) for axis in axes)

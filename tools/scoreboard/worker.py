@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import multiprocessing
+import os
 from collections import deque
 from collections.abc import Iterator, Sequence
 from multiprocessing.connection import Connection
@@ -16,6 +17,7 @@ Job = tuple[Case, int | None]
 
 
 def _work(jobs: Sequence[Job], cache: Cache, results: Connection) -> None:
+    os.environ["OPCAST_VERIFY_IR"] = "1"
     for case, opset in jobs:
         results.send(score(case, opset, cache))
 

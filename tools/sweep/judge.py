@@ -3,6 +3,7 @@
 import json
 import tempfile
 import warnings
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -46,8 +47,13 @@ def _fault(model: Path, folder: Path) -> str | None:
     return None
 
 
-def judge(folder: Path, opset: int | None) -> tuple[str, str]:
-    """One of "right", "refused", "wrong" and "not captured", and the details."""
+def judge(
+    folder: Path, opset: int | None, inspect: Callable[[Path], None] = lambda _: None
+) -> tuple[str, str]:
+    """One of "right", "refused", "wrong" and "not captured", and the details.
+
+    `inspect` is shown the file, if there is one.
+    """
     record = json.loads((folder / "capture.json").read_text())
     if "error" in record:
         return "not captured", record["error"]
@@ -58,6 +64,7 @@ def judge(folder: Path, opset: int | None) -> tuple[str, str]:
             program = opcast.convert(folder / "model.pt2", model, opset_version=opset)
         except opcast.Error as error:
             return "refused", str(error)
+        inspect(model)
         try:
             fault = _fault(model, folder)
         except Exception as error:

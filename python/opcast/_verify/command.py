@@ -53,15 +53,14 @@ class _Command:
     def _with_expectation(self, label: str, feeds: Feeds) -> Case | None:
         """None if PyTorch does not take these inputs."""
         subject, reference = self._subject, self._reference
+        states = {n: reference.state(n) for n in subject.all_inputs if n in subject.states}
         try:
-            results = reference.run(feeds, subject.states)
+            return subject.case(label, feeds | states, lambda: reference.run(feeds, subject.states))
         except Error:
             raise
         except Exception as error:
             self._rejection = str(error).strip().rpartition("\n")[2] or first_line(error)
             return None
-        states = {n: reference.state(n) for n in subject.all_inputs if n in subject.states}
-        return subject.case(label, feeds | states, *results)
 
     def _given_cases(self) -> Iterator[Case]:
         from .verification import Case

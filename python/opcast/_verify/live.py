@@ -53,7 +53,7 @@ def _verify(subject: Subject, source: LiveSource, sizer: Sizer) -> Report:
 
     def case(label: str, tensors: Sequence[torch.Tensor]) -> Case:
         feeds = dict(zip(names, tensors, strict=True)) | states
-        return subject.case(label, feeds, *source.run(tensors, subject.states))
+        return subject.case(label, feeds, lambda: source.run(tensors, subject.states))
 
     def attempt(changes: dict[str, int]) -> Case | None:
         tensors = _with_new_floats(sizer.inputs(changes), sizer.tensors, random)

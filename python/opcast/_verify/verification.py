@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,9 +13,11 @@ import numpy as np
 from .._errors import RunError, first_line
 from .._run import sessions
 from .._run.compare import Difference, compare
-from .divergence import Divergence, Intermediate, find_divergence
+from .divergence import Divergence, Intermediate, _all_tensors, find_divergence
 
 Feeds = dict[str, Any]
+# The flat outputs, and the final values of the inputs by position and of the states by name.
+Results = tuple[Sequence[Any], Mapping[Any, Any]]
 
 
 @dataclass
@@ -25,6 +28,7 @@ class Case:
     feeds: Feeds
     expected: dict[str, Any]
     output_count: int | None = None  # of the reference, where that is known
+    repeat: Callable[[], dict[str, Any]] | None = None  # computes `expected` again, in PyTorch
 
 
 @dataclass
@@ -85,14 +89,44 @@ class Subject:
             return default
         return value if isinstance(value, type(default)) else default
 
-    def case(
-        self, label: str, feeds: Feeds, outputs: Sequence[Any], finals: Mapping[Any, Any]
-    ) -> Case:
-        """`finals` has the inputs' values after the call by position, and the states' by name."""
+    def case(self, label: str, feeds: Feeds, reference: Callable[[], Results]) -> Case:
+        """Calls `reference`, which runs PyTorch on the feeds."""
         keys = [self.inputs.index(n) if n in self.inputs else n for n in self.mutated_inputs]
-        values = [*outputs, *(finals.get(key) for key in (*keys, *self.states))]
-        pairs = zip(self.outputs, values, strict=False)
-        return Case(label, feeds, {name: v for name, v in pairs if v is not None}, len(values))
+
+        def values() -> list[Any]:
+            outputs, finals = reference()
+            return [*outputs, *(finals.get(key) for key in (*keys, *self.states))]
+
+        def by_name(results: Sequence[Any]) -> dict[str, Any]:
+            return {n: v for n, v in zip(self.outputs, results, strict=False) if v is not None}
+
+        first = values()
+        return Case(label, feeds, by_name(first), len(first), lambda: by_name(values()))
+
+
+def _valid_after_all(
+    subject: Subject, case: Case, actual: Mapping[str, Any]
+) -> dict[str, Difference]:
+    """The outputs that agree with some result that PyTorch allows, if not with the one it gave."""
+    if (repeat := case.repeat) is None:
+        return {}
+    from .open_results import closest_valid_results  # imports PyTorch
+
+    def inner_tensors() -> list[Any]:
+        try:
+            return list(_all_tensors(subject.model, case.feeds)[1].values())
+        except Exception:  # the outputs may still show the file's choices
+            return []
+
+    valid, arrays = {}, [actual[name] for name in case.expected]
+    # If the model cannot be run again in this way, the first comparison stands.
+    with contextlib.suppress(Exception):
+        for results in closest_valid_results(lambda: [*repeat().values()], arrays, inner_tensors):
+            for name, result in zip(case.expected, results, strict=True):
+                difference = compare(actual[name], result.value, result.dtype)
+                if not difference.problem:
+                    valid[name] = difference
+    return valid
 
 
 def _run_case(subject: Subject, case: Case) -> Run:
@@ -106,6 +140,8 @@ def _run_case(subject: Subject, case: Case) -> Run:
         run.error = str(error)
         return run
     run.outputs = {name: compare(actual[name], value) for name, value in case.expected.items()}
+    if not run.passed:
+        run.outputs |= _valid_after_all(subject, case, actual)
     return run
 
 
