@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
-.PHONY: demo test install test-setup reference-models benchmark
+.PHONY: demo test install test-setup reference-models aliasing benchmark
 
 demo: install
 	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
@@ -19,6 +19,10 @@ test: test-setup
 # The sixteen reference models at full size, with pretrained weights where they can be downloaded.
 reference-models: test-setup
 	$(RUN) python -m benchmarks.full_size --opset 11 13 17 default
+
+# Random programs of views and in-place writes, of which the tests run the first few.
+aliasing: test-setup
+	$(RUN) python -m tools.aliasing --count 10000
 
 benchmark: test-setup
 	$(RUN) python benchmarks/compare.py

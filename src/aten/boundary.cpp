@@ -6,11 +6,22 @@
 #include "support/json_text.h"
 
 namespace opcast {
+namespace {
 
-TensorId Lowering::add_input(std::string name, Type type, Ints example_strides) {
-  if (example_strides.empty()) example_strides = contiguous_strides(type.shape);
+// An input is taken to be laid out like its example at every size, or else to be contiguous.
+Layout input_layout(const Dims& shape, const Ints& example_strides) {
+  Dims sizes;
+  for (const Dim& size : shape) sizes.emplace_back(size.example().value_or(0));
+  Layout layout = Layout::recorded(sizes, example_strides);
+  if (!is_static(shape)) layout.sparse_strides.reset();
+  return layout.order ? layout : Layout::contiguous(std::ssize(shape));
+}
+
+}  // namespace
+
+TensorId Lowering::add_input(std::string name, Type type, const Ints& example_strides) {
   const Value value = builder_.input(name, std::move(type));
-  const TensorId tensor = memory_.allocate(value, std::move(example_strides));
+  const TensorId tensor = memory_.allocate(value, input_layout(value.shape(), example_strides));
   inputs_.push_back({std::move(name), value, value, memory_.duplicate(tensor)});
   return tensor;
 }
@@ -69,7 +80,9 @@ void Lowering::finish() {
     if (names[i].empty()) names[i] = names.size() == 1 ? "output" : cat("output_", i);
   }
   for (Mutable& input : inputs_) input.last = memory_.read(input.tensor);
-  std::erase_if(inputs_, [](const Mutable& input) { return input.last == input.initial; });
+  std::erase_if(inputs_, [&](const Mutable& input) {
+    return input.last == input.initial || !memory_.is_usually_written(input.tensor);
+  });
   for (const auto& [key, changed] :
        {std::pair("opcast.mutated_inputs", &inputs_), std::pair("opcast.states", &states_)}) {
     Strings changed_names;

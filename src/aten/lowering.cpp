@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "aten/mutation.h"
+#include "aten/placement.h"
 #include "support/interrupt.h"
 
 namespace opcast {
@@ -65,21 +66,9 @@ bool has_unknown_effects(const Schema& schema, const std::vector<ExportedValue>&
           }));
 }
 
-void append_handles(const Arg& arg, std::vector<TensorId>& handles) {
-  if (arg.is(Arg::Kind::Handle)) handles.push_back(arg.handle());
-  if (!arg.is_list()) return;
-  for (const Arg& item : arg.items()) append_handles(item, handles);
-}
-
-std::vector<TensorId> handles_in(const Arg& arg) {
-  std::vector<TensorId> handles;
-  append_handles(arg, handles);
-  return handles;
-}
-
 bool sees_storage(const Schema& schema) {
-  return schema.name.starts_with("aten::as_strided") || schema.name == "aten::sym_stride" ||
-         schema.name == "aten::stride";
+  return is_one_of(schema, {"as_strided", "as_strided_copy", "as_strided_scatter", "sym_stride",
+                            "stride", "resize_", "resize_as_"});
 }
 
 // The rules of such ops know only the tensor's elements in their order.
@@ -87,17 +76,23 @@ void check_storage_order(const Call& call, const Memory& memory, TensorId tensor
   const bool starts_storage =
       !call.has("storage_offset") ||
       product(memory.type_of(memory.base_of(tensor)).shape) == call.self().numel();
-  require(starts_storage && is_contiguous(call.self().shape(), memory.example_strides(tensor)),
+  const Gaps gaps = gaps_in(call.self().shape(), memory.layout(tensor));
+  require(starts_storage && gaps && usually_closes(*gaps),
           "its result depends on how a view is laid out in memory",
           "call it on a contiguous clone of the tensor");
+  if (*gaps == 0) return;
+  call.builder().note(
+      NoteKind::Capture,
+      cat("its operand is taken to be contiguous, as it is where ", *gaps, " is 0"));
 }
 
-// These return views of their arguments, though their schemas do not say so.
-bool may_return_its_operands(const Call& call) {
-  const std::string& name = call.schema().name;
-  return name == "aten::broadcast_tensors" || name == "aten::meshgrid" ||
-         (name == "aten::einsum" && call["tensors"].is_list() &&
-          call["tensors"].items().size() == 1);
+// Whether writing an element twice, in either order, leaves what writing it once does.
+bool can_be_repeated(const Call& call) {
+  if (is_one_of(call.schema(), {"copy", "index_put"})) {
+    const Arg& source = call[call.has("src") ? "src" : "values"];
+    return !call.flag("accumulate") && (!source.is_tensor() || source.tensor().numel() == 1);
+  }
+  return is_one_of(call.schema(), {"fill", "zero", "masked_fill", "index_fill", "relu", "abs"});
 }
 
 }  // namespace
@@ -170,83 +165,63 @@ Arg Lowering::call_pure(const Schema& schema, const Args& arguments, Expected ex
   const Arg result = compute(call, expected).result;
   if (expected != nullptr && expected->size() > 1) {
     const ExportedValue all = {.kind = ExportedValue::Kind::List, .items = *expected};
-    return track(call, arguments, result, &all, std::nullopt);
+    return place_results(memory_, call, arguments, result, &all);
   }
-  return track(call, arguments, result,
-               expected != nullptr && !expected->empty() ? expected->data() : nullptr,
-               std::nullopt);
+  return place_results(memory_, call, arguments, result,
+                       expected != nullptr && !expected->empty() ? expected->data() : nullptr);
 }
 
-Arg Lowering::track(const Call& call, const Args& arguments, const Arg& result,
-                    const ExportedValue* expected, std::optional<size_t> item) {
-  if (result.is_list()) {
-    Args items;
-    for (size_t i = 0; i < result.items().size(); ++i) {
-      const bool is_recorded = expected != nullptr && i < expected->items.size();
-      items.push_back(track(call, arguments, result.items()[i],
-                            is_recorded ? &expected->items[i] : nullptr, i));
-    }
-    return items;
+// `set_` makes a name refer to other memory, and changes no element.
+void Lowering::set_storage(const Schema& schema, const Args& arguments) {
+  const TensorId tensor = arguments.at(0).handle();
+  const DType dtype = memory_.type_of(tensor).dtype;
+  if (arguments.size() == 1) {
+    memory_.rebind(tensor, memory_.allocate(full(builder_, {0}, 0, dtype), Layout::contiguous(1)));
+    return;
   }
-  if (!result.is(Arg::Kind::Tensor)) return result;
-
-  const Value value = result.tensor();
-  Ints strides = expected != nullptr ? expected->example_strides : Ints();
-  if (!arguments.empty() && arguments.front().is(Arg::Kind::Handle)) {
-    const TensorId self = arguments.front().handle();
-    const Ints& self_strides = memory_.example_strides(self);
-    const Aliasing aliasing = aliasing_of(call.schema(), call.arguments(), self_strides, value);
-    if (aliasing != Aliasing::Copies) {
-      ViewStep step = {&call.schema(), call.arguments(), item};
-      if (value == call.at(0).tensor() && !call.schema().parameters.front().may_alias) step = {};
-      if (strides.empty())
-        strides = view_strides({&call.schema(), call.arguments(), item}, call.at(0).tensor(),
-                               self_strides, value);
-      return memory_.add_view(self, std::move(step), value, aliasing == Aliasing::Aliases,
-                              std::move(strides));
-    }
-  }
-
-  // Results take after their operands' layout, so only dense operands promise a dense result.
-  const auto is_dense = [&](TensorId tensor) {
-    return is_contiguous(memory_.type_of(tensor).shape, memory_.example_strides(tensor));
-  };
-  if (strides.empty() &&
-      (is_always_dense(call.schema(), call.arguments()) ||
-       (!call.has("memory_format") && std::ranges::all_of(handles_in(arguments), is_dense)))) {
-    strides = contiguous_strides(value.shape());
-  }
-  const TensorId tensor = memory_.allocate(value, std::move(strides));
-  if (may_return_its_operands(call)) {
-    for (const TensorId operand : handles_in(arguments)) memory_.entangle(tensor, operand);
-  }
-  return tensor;
+  require(arguments.size() == 2 && arguments[1].is(Arg::Kind::Handle),
+          "it gives a tensor raw storage", "use as_strided, or pass set_ only a tensor");
+  const TensorId source = arguments[1].handle();
+  const Value value = memory_.read(source);
+  require(value.dtype() == dtype || schema.name == "aten::set_data",
+          "the two tensors differ in dtype");
+  memory_.rebind(tensor, memory_.add_view(source, {}, value, memory_.layout(source)));
 }
 
-void Lowering::assign(const Arg& destination, const Arg& value, bool may_resize) {
+void Lowering::assign(const Arg& destination, const Arg& value, Resizing resizing) {
   if (destination.is_list()) {
     require(destination.items().size() == value.items().size(),
             "it writes another number of tensors than it computes");
     for (size_t i = 0; i < value.items().size(); ++i)
-      assign(destination.items()[i], value.items()[i], may_resize);
+      assign(destination.items()[i], value.items()[i], resizing);
     return;
   }
   const Type type = memory_.type_of(destination.handle());
   const Value converted = to_tensor(builder_, value, type.dtype);
-  const auto may_be_equal = [](const Dim& a, const Dim& b) { return !known_different(a, b); };
+  const bool may_resize = resizing != Resizing::Never;
+  const auto may_be_equal = [&](const Dim& a, const Dim& b) {
+    return resizing == Resizing::Keeps ? a == b : !known_different(a, b);
+  };
   const bool was_placeholder = may_resize && product(type.shape) == 0;
   if (!was_placeholder && std::ranges::equal(type.shape, converted.shape(), may_be_equal)) {
     memory_.write(destination.handle(), converted);
   } else {
     require(may_resize, "it changes the shape of a tensor in place",
             "use the form that returns a new tensor");
-    const TensorId resized = memory_.allocate(converted, contiguous_strides(converted.shape()));
-    if (!was_placeholder) memory_.entangle(resized, destination.handle());
+    const TensorId resized = memory_.allocate(converted, Layout::contiguous(converted.rank()));
+    const TensorId old = memory_.duplicate(destination.handle());
+    if (!was_placeholder && resizing == Resizing::Overwrites) memory_.put_in_doubt(old);
     memory_.rebind(destination.handle(), resized);
+    if (!was_placeholder) memory_.entangle(resized, old);
   }
 }
 
 Arg Lowering::call_mutating(const Schema& schema, const Args& arguments, Expected expected) {
+  if (is_one_of(schema, {"set_", "set_data"})) {
+    set_storage(schema, arguments);
+    return schema.results.empty() ? Arg() : arguments.front();
+  }
+  if (is_one_of(schema, {"detach_", "requires_grad_"})) return arguments.at(0);
   Args operands;
   Args destinations;
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -263,8 +238,8 @@ Arg Lowering::call_mutating(const Schema& schema, const Args& arguments, Expecte
     const OpaqueResult outcome = compute(call, expected);
     const std::vector<TensorId> changed = handles_in(destinations);
     for (size_t i = 0; i < outcome.written.size() && i < changed.size(); ++i)
-      assign(changed[i], outcome.written[i], false);
-    if (has_own_rule && outcome.written.empty()) assign(written, outcome.result, false);
+      assign(changed[i], outcome.written[i], Resizing::Never);
+    if (has_own_rule && outcome.written.empty()) assign(written, outcome.result, Resizing::Never);
     const bool returns_them = !schema.results.empty() && schema.results.front().is_written;
     return returns_them ? written : to_handles(outcome.result);
   }
@@ -296,7 +271,18 @@ Arg Lowering::call_mutating(const Schema& schema, const Args& arguments, Expecte
         emit_opaque_call(original, *expected, problem.what(), problem.advice()).written;
     result = written.is_list() ? Arg(outputs) : Arg(outputs.at(0));
   }
-  assign(written, result, is_out_variant(schema) || schema.name.starts_with("aten::resize"));
+  if (written.is(Arg::Kind::Handle)) {
+    const TensorId tensor = written.handle();
+    if (sees_storage(schema)) check_storage_order(call, memory_, tensor);
+    require(
+        !memory_.layout(tensor).may_overlap(memory_.type_of(tensor).shape) || can_be_repeated(call),
+        "it changes windows that overlap, so PyTorch's result depends on the order of its work",
+        "call .clone() on the view before changing it");
+  }
+  assign(written, result,
+         is_out_variant(schema) ? Resizing::Overwrites
+         : sees_storage(schema) ? Resizing::Keeps
+                                : Resizing::Never);
   return schema.results.empty() ? Arg() : written;
 }
 

@@ -42,7 +42,7 @@ class Lowering {
   Arg to_handles(const Arg& result);
 
   // An input of the graph. If the model writes to it, it becomes an output too.
-  TensorId add_input(std::string name, Type type, Ints example_strides = {});
+  TensorId add_input(std::string name, Type type, const Ints& example_strides = {});
   // A parameter or a buffer that stays as it is. Call it once the model's own inputs are added.
   Value add_weight(const std::string& name, const Tensor& tensor);
   // A buffer that the model changes. It is an output; with `state_io`, an input too.
@@ -65,13 +65,14 @@ class Lowering {
   };
 
   using Expected = const std::vector<ExportedValue>*;
+  // What a write that gives its destination another shape does to the old elements.
+  enum class Resizing : uint8_t { Never, Keeps, Overwrites };
 
   OpaqueResult compute(const Call& call, Expected expected);
   Arg call_pure(const Schema& schema, const Args& arguments, Expected expected);
   Arg call_mutating(const Schema& schema, const Args& arguments, Expected expected);
-  void assign(const Arg& destination, const Arg& value, bool may_resize);
-  Arg track(const Call& call, const Args& arguments, const Arg& result,
-            const ExportedValue* expected, std::optional<size_t> item);
+  void set_storage(const Schema& schema, const Args& arguments);
+  void assign(const Arg& destination, const Arg& value, Resizing resizing);
 
   Builder& builder_;
   const FrontEndOptions& options_;

@@ -1,6 +1,7 @@
 #include "aten/views.h"
 
 #include <algorithm>
+#include <map>
 #include <utility>
 
 #include "aten/rule.h"
@@ -8,21 +9,13 @@
 namespace opcast {
 namespace {
 
-bool is_one_of(const Schema& schema, std::initializer_list<std::string_view> names) {
-  return schema.name.starts_with("aten::") &&
-         std::ranges::find(names, std::string_view(schema.name).substr(6)) != names.end();
-}
-
-bool reshapes_or_copies(const Schema& schema) {
-  return is_one_of(schema, {"reshape", "reshape_as", "flatten", "ravel"});
-}
-
 // The view has the parent's elements in the parent's order.
 bool keeps_order(const ViewStep& step) {
+  if (step.schema != nullptr && step.schema->overload == "dtype") return false;
   return step.schema == nullptr || reshapes_or_copies(*step.schema) ||
-         is_one_of(*step.schema,
-                   {"view", "view_as", "unflatten", "squeeze", "unsqueeze", "alias", "detach",
-                    "contiguous", "to", "positive", "lift_fresh", "_reshape_alias"});
+         is_one_of(*step.schema, {"view", "view_as", "unflatten", "squeeze", "unsqueeze", "alias",
+                                  "detach", "contiguous", "_unsafe_view", "_reshape_alias",
+                                  "atleast_1d", "atleast_2d", "atleast_3d"});
 }
 
 Call call_on(const ViewStep& step, Value parent) {
@@ -34,63 +27,165 @@ Call call_on(const ViewStep& step, Value parent) {
 // The axis of the parent that each axis of the view is, for a view that only reorders axes.
 std::optional<Ints> axis_order(const Call& call, int64_t rank) {
   Ints order = axis_range(0, rank);
-  if (rank < 2 && is_one_of(call.schema(), {"t", "transpose", "swapaxes", "swapdims", "permute"}))
+  if (!is_one_of(call.schema(), {"t", "numpy_T", "matrix_H", "mT", "mH", "adjoint", "transpose",
+                                 "swapaxes", "swapdims", "permute", "movedim", "moveaxis"}))
+    return std::nullopt;
+  if (rank < 2) return order;
+  if (is_one_of(call.schema(), {"t", "numpy_T", "matrix_H"}))
+    return Ints(order.rbegin(), order.rend());
+  if (is_one_of(call.schema(), {"mT", "mH", "adjoint"})) {
+    std::swap(order[rank - 2], order[rank - 1]);
     return order;
-  if (is_one_of(call.schema(), {"t"})) return Ints{1, 0};
+  }
   if (is_one_of(call.schema(), {"transpose", "swapaxes", "swapdims"})) {
     std::swap(order[wrap_axis(call.at(1).integer(), rank)],
               order[wrap_axis(call.at(2).integer(), rank)]);
     return order;
   }
-  if (!is_one_of(call.schema(), {"permute"})) return std::nullopt;
-  order = call.at(1).ints();
-  for (int64_t& axis : order) axis = wrap_axis(axis, rank);
+  if (is_one_of(call.schema(), {"permute"})) {
+    order = call.at(1).ints();
+    require(std::ssize(order) == rank, "the permutation does not have one entry for each axis");
+    for (int64_t& axis : order) axis = wrap_axis(axis, rank);
+    return order;
+  }
+  const Ints sources = call["source"].ints();
+  const Ints destinations = call["destination"].ints();
+  std::map<int64_t, int64_t> moved;
+  for (size_t i = 0; i < std::min(sources.size(), destinations.size()); ++i) {
+    const int64_t source = wrap_axis(sources[i], rank);
+    require(moved.emplace(wrap_axis(destinations[i], rank), source).second &&
+                std::erase(order, source) == 1,
+            "an axis is repeated");
+  }
+  for (const auto& [destination, source] : moved) order.insert(order.begin() + destination, source);
   return order;
 }
 
-// Where the capture gave no example, any size that is not special will do.
-Ints example_shape(const Dims& shape) {
-  constexpr int64_t kOrdinarySize = 24;
-  Ints sizes;
-  for (const Dim& dim : shape) {
-    const auto stand_in = [&](const Dim& symbol) {
-      return Dim(symbol.example().value_or(kOrdinarySize));
-    };
-    const std::optional<int64_t> example = dim.example();
-    try {
-      sizes.push_back(example ? *example : substitute(dim, stand_in).value());
-    } catch (const Declined&) {
-      sizes.push_back(kOrdinarySize);
-    }
+Layout expanded_layout(const Dims& shape, const Layout& layout, const Dims& result) {
+  Ints sources;
+  Dims steps;
+  for (int64_t axis = 0; axis < std::ssize(result); ++axis) {
+    const int64_t source = axis - (std::ssize(result) - std::ssize(shape));
+    const Dim size = source < 0 ? 1 : shape[source];
+    const bool is_kept = size == result[axis] || known_different(size, 1);
+    if (!is_kept && size.range().high > 1)
+      return {.overlapping = axis_range(0, std::ssize(result))};
+    sources.push_back(is_kept ? std::max<int64_t>(source, -1) : -1);
+    steps.emplace_back(is_kept ? 1 : 0);
   }
-  return sizes;
+  return derived_layout(shape, layout, result, sources, steps);
 }
 
-// A reshape is a view unless it merges two axes that do not follow each other in memory.
-bool can_view(const Ints& from, const Ints& strides, const Ints& to) {
-  Dims cuts = {1};
-  for (auto size = to.rbegin(); size != to.rend(); ++size) cuts.push_back(cuts.back() * *size);
-  if (cuts.back() == 0) return true;
-  Dim inner = 1;
-  std::optional<Dim> expected_stride;
-  for (size_t axis = from.size(); axis-- > 0;) {
-    if (from[axis] == 1) continue;
-    const bool follows = !expected_stride || *expected_stride == strides[axis];
-    if (!follows && std::ranges::find(cuts, inner) == cuts.end()) return false;
-    expected_stride = Dim(strides[axis]) * from[axis];
-    inner = inner * from[axis];
+Layout diagonal_layout(const Call& call, const Layout& layout, const Dims& result) {
+  const Value parent = call.self();
+  int64_t outer = call.axis("dim1", parent);
+  int64_t inner = call.axis("dim2", parent);
+  if (layout.order &&
+      std::ranges::find(*layout.order, inner) < std::ranges::find(*layout.order, outer))
+    std::swap(outer, inner);
+  Ints sources = axis_range(0, parent.rank());
+  std::erase_if(sources, [&](int64_t axis) { return axis == outer || axis == inner; });
+  sources.push_back(outer);
+  Layout sparse = layout;
+  sparse.sparse_strides = layout.strides(parent.shape());
+  sparse.is_dense = false;
+  if (std::optional<Dims>& strides = sparse.sparse_strides)
+    (*strides)[outer] = (*strides)[outer] + (*strides)[inner];
+  if (layout.may_overlap(parent.shape())) sparse.overlapping = axis_range(0, parent.rank());
+  return derived_layout(parent.shape(), sparse, result, sources, Dims(result.size(), 1));
+}
+
+Layout unfolded_layout(const Call& call, const Layout& layout, const Dims& result) {
+  const Value parent = call.self();
+  const int64_t axis = call.axis("dimension", parent);
+  const int64_t last = parent.rank();
+  require(std::ssize(result) == last + 1, "it has another rank than PyTorch gives");
+  const Dim step = call["step"].dim();
+  const bool windows_meet = !known_le(result.back(), step) && result[axis].range().high > 1;
+  Layout view = {.overlapping = layout.overlapping};
+  if (layout.may_overlap(parent.shape())) {
+    view.overlapping = axis_range(0, last + 1);
+  } else {
+    view.overlapping = windows_meet ? Ints{axis, last} : Ints();
   }
-  return true;
+  view.sparse_strides = layout.strides(parent.shape());
+  if (std::optional<Dims>& strides = view.sparse_strides) {
+    strides->push_back((*strides)[axis]);
+    (*strides)[axis] = (*strides)[axis] * step;
+  }
+  if (layout.order && !view.may_overlap(result)) {
+    Ints& order = view.order.emplace(*layout.order);
+    const auto place = std::ranges::find(order, axis);
+    if (place != order.end()) order.insert(place + 1, last);
+  }
+  return view;
 }
 
-bool has_format(const Arg& format, const char* name, int64_t c10_code) {
-  return format.is(Arg::Kind::String) ? format.string().starts_with(name)
-                                      : format.integer() == c10_code;
+Layout as_strided_layout(const Call& call, const Dims& result) {
+  const Dims strides = call["stride"].dims();
+  require(strides.size() == result.size(), "size and stride differ in length");
+  Layout view = {.sparse_strides = strides, .overlapping = axis_range(0, std::ssize(result))};
+  if (!is_static(strides) || !is_static(result)) return view;
+  const Layout sorted = Layout::recorded(result, static_values(strides));
+  Dim reach = 0;
+  const Ints order = sorted.order.value_or(Ints());
+  for (auto place = order.rbegin(); place != order.rend(); ++place) {
+    const int64_t axis = *place;
+    if (result[axis] != 1 && !known_lt(reach, strides[axis])) return view;
+    reach = reach + (result[axis] - 1) * strides[axis];
+  }
+  return sorted;
 }
 
-Aliasing aliases_if(bool condition) { return condition ? Aliasing::Aliases : Aliasing::Copies; }
+std::optional<Layout> known_view_layout(const ViewStep& step, const Layout& layout, Value view) {
+  const Value parent = step.arguments.front().tensor();
+  const Dims& shape = parent.shape();
+  const Dims& result = view.shape();
+  if (keeps_order(step)) return reshaped_layout(shape, layout, result, false).layout;
+  const Call call = call_on(step, parent);
+  const Schema& schema = call.schema();
+  if (is_one_of(schema, {"expand", "expand_as", "broadcast_to"}))
+    return expanded_layout(shape, layout, result);
+  if (is_one_of(schema, {"as_strided"})) return as_strided_layout(call, result);
+  if (shape.empty()) return Layout::contiguous(view.rank());
+  if (is_one_of(schema, {"diagonal", "linalg_diagonal"}))
+    return diagonal_layout(call, layout, result);
+  if (is_one_of(schema, {"unfold"})) return unfolded_layout(call, layout, result);
+
+  Ints sources = axis_range(0, parent.rank());
+  Dims steps(shape.size(), 1);
+  if (const std::optional<Ints> order = axis_order(call, parent.rank())) {
+    sources = *order;
+  } else if (is_one_of(schema, {"select", "unbind"})) {
+    sources.erase(sources.begin() + call.axis("dim", parent));
+  } else if (is_one_of(schema, {"slice"})) {
+    steps[call.axis("dim", parent)] = call["step"].dim();
+  } else if (!is_one_of(schema, {"narrow", "split", "split_with_sizes", "chunk", "tensor_split",
+                                 "vsplit", "hsplit", "dsplit", "unsafe_split", "unsafe_chunk",
+                                 "unsafe_split_with_sizes", "conj", "_conj"})) {
+    return std::nullopt;
+  }
+  return derived_layout(shape, layout, result, sources, steps);
+}
+
+Value has_changed(Value updated, Value before) {
+  const Value differs = not_equal(updated, before);
+  if (!is_float(updated.dtype())) return differs;
+  return logical_and(differs, logical_not(logical_and(is_nan(updated), is_nan(before))));
+}
+
+Value complex_part(Value z, int64_t index) { return z ? select(as_pairs(z), -1, index) : z; }
 
 }  // namespace
+
+bool is_one_of(const Schema& schema, std::initializer_list<std::string_view> names) {
+  return schema.name.starts_with("aten::") &&
+         std::ranges::find(names, std::string_view(schema.name).substr(6)) != names.end();
+}
+
+bool reshapes_or_copies(const Schema& schema) {
+  return is_one_of(schema, {"reshape", "reshape_as", "flatten", "ravel"});
+}
 
 Value apply_view(const ViewStep& step, Value parent) {
   if (step.schema == nullptr) return parent;
@@ -109,15 +204,14 @@ Value write_through_view(const ViewStep& step, Value parent, Value updated) {
   if (is_one_of(call.schema(), {"view_as_real"})) return as_complex(updated);
   if (is_one_of(call.schema(), {"view_as_complex"})) return as_pairs(updated);
   if (is_complex(parent.dtype())) {
-    const auto part = [](Value z, int64_t index) { return select(as_pairs(z), -1, index); };
-    Values parts = {part(parent, 0), part(parent, 1)};
+    Values parts = {complex_part(parent, 0), complex_part(parent, 1)};
     if (is_one_of(call.schema(), {"real", "imag"})) {
       parts[is_one_of(call.schema(), {"real"}) ? 0 : 1] = updated;
     } else {
       require(!is_one_of(call.schema(), {"conj", "_conj", "mH", "matrix_H", "adjoint"}),
               "it writes through a conjugated view", "call .resolve_conj() first");
       for (const int64_t i : {0, 1})
-        parts[i] = write_through_view(step, parts[i], part(updated, i));
+        parts[i] = write_through_view(step, parts[i], complex_part(updated, i));
     }
     return as_complex(stack(parts, -1));
   }
@@ -141,100 +235,55 @@ Value write_through_view(const ViewStep& step, Value parent, Value updated) {
     return call.call("select_scatter",
                      {parent, updated, call["dim"], static_cast<int64_t>(step.item.value_or(0))});
   }
-  // Any other view: apply it to the elements' positions to learn where each one came from.
-  const Value positions =
-      apply_view(step, reshape(iota(parent.builder(), parent.numel()), parent.shape()));
-  return reshape(scatter_elements(flatten(parent), flatten(positions), flatten(updated), 0),
-                 parent.shape());
+  return write_by_position({&step}, parent, updated, {});
 }
 
-Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& strides,
-                     Value result) {
-  if (arguments.empty() || !arguments.front().is(Arg::Kind::Tensor)) return Aliasing::Copies;
-  const Value self = arguments.front().tensor();
-  const bool annotated = schema.parameters.front().may_alias && !schema.results.empty() &&
-                         schema.results.front().may_alias;
-  if (!annotated) {
-    // These hand back their input when they have nothing to do, though their schemas do not say so.
-    if (is_one_of(schema, {"dropout", "feature_dropout", "alpha_dropout", "feature_alpha_dropout",
-                           "type_as"})) {
-      return aliases_if(result == self);
+// The views, applied to the elements' positions, say where each element came from.
+Value write_by_position(const std::vector<const ViewStep*>& steps, Value parent, Value updated,
+                        Value before) {
+  for (const ViewStep* step : steps) {
+    require(step->schema == nullptr ||
+                (step->schema->overload != "dtype" &&
+                 !is_one_of(*step->schema, {"real", "imag", "view_as_real", "view_as_complex",
+                                            "conj", "_conj", "mH", "matrix_H", "adjoint"})) ||
+                (!is_complex(parent.dtype()) && parent.dtype() == updated.dtype()),
+            "it writes through a view that both overlaps and reinterprets its elements",
+            "call .clone() on the view before changing it");
+  }
+  if (is_complex(parent.dtype())) {
+    Values parts;
+    for (const int64_t i : {0, 1}) {
+      parts.push_back(write_by_position(steps, complex_part(parent, i), complex_part(updated, i),
+                                        complex_part(before, i)));
     }
-    return is_one_of(schema, {"atleast_1d", "atleast_2d", "atleast_3d", "sum_to_size"})
-               ? Aliasing::Unknown
-               : Aliasing::Copies;
+    return as_complex(stack(parts, -1));
   }
-
-  const bool knows_strides = strides.size() == self.shape().size();
-  if (reshapes_or_copies(schema)) {
-    if (self.shape() == result.shape()) return Aliasing::Aliases;
-    if (!knows_strides) return Aliasing::Unknown;
-    return aliases_if(
-        can_view(example_shape(self.shape()), strides, example_shape(result.shape())));
+  Builder& b = parent.builder();
+  const Dim count = parent.numel();
+  Value positions = reshape(iota(b, count), parent.shape());
+  for (const ViewStep* step : steps) positions = apply_view(*step, positions);
+  Value elements = flatten(parent);
+  if (before) {
+    // What has not changed is sent to a spare element.
+    positions = where(has_changed(updated, before), positions, count);
+    elements = concat({elements, full(b, {1}, 0, parent.dtype())}, 0);
   }
-  if (!is_one_of(schema, {"to", "contiguous"})) return Aliasing::Aliases;
-
-  const Call call(self.builder(), schema, arguments);
-  if (self.dtype() != result.dtype() || call.flag("copy")) return Aliasing::Copies;
-  const Arg& format = call["memory_format"];
-  if (format.is_none()) return is_one_of(schema, {"to"}) ? Aliasing::Aliases : Aliasing::Unknown;
-  if (has_format(format, "preserve", 1)) return Aliasing::Aliases;
-  if (!knows_strides || !has_format(format, "contiguous", 0) || is_one_of(schema, {"to"}))
-    return Aliasing::Unknown;
-  return aliases_if(is_contiguous(self.shape(), strides));
+  elements = scatter_elements(elements, flatten(positions), flatten(updated), 0);
+  return reshape(narrow(elements, 0, 0, count), parent.shape());
 }
 
-Ints contiguous_strides(const Dims& shape) {
-  Ints strides = example_shape(shape);
-  Dim step = 1;
-  for (auto stride = strides.rbegin(); stride != strides.rend(); ++stride) {
-    const int64_t size = std::exchange(*stride, step.value());
-    step = step * std::max<int64_t>(size, 1);
-    if (step.value() < 0) return {};
+Layout view_layout(const ViewStep& step, const Layout& layout, Value view) {
+  if (step.schema == nullptr) return layout;
+  try {
+    if (std::optional<Layout> known = known_view_layout(step, layout, view)) return *known;
+  } catch (const Declined&) {
+    // The call is one that was left to PyTorch, or its strides are too complex to follow.
+    return {.overlapping = axis_range(0, view.rank())};
   }
-  return strides;
-}
-
-bool is_always_dense(const Schema& schema, const Args& arguments) {
-  if (is_one_of(schema, {"contiguous"})) return has_format(arguments.at(1), "contiguous", 0);
-  return reshapes_or_copies(schema) ||
-         is_one_of(schema, {"linear", "mm", "bmm", "addmm", "baddbmm", "embedding", "repeat",
-                            "new_zeros", "new_ones", "new_full", "new_empty"});
-}
-
-bool is_contiguous(const Dims& shape, const Ints& strides) {
-  const Ints sizes = example_shape(shape);
-  const Ints dense = contiguous_strides(shape);
-  if (strides.size() != sizes.size() || dense.size() != sizes.size()) return false;
-  for (size_t axis = 0; axis < sizes.size(); ++axis) {
-    if (sizes[axis] > 1 && strides[axis] != dense[axis]) return false;
-  }
-  return true;
-}
-
-Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value result) {
-  if (strides.size() != parent.shape().size()) return {};
-  if (keeps_order(step)) {
-    if (step.schema != nullptr && is_one_of(*step.schema, {"contiguous"}) &&
-        !is_contiguous(parent.shape(), strides))
-      return {};
-    if (parent.shape() == result.shape()) return strides;
-    return is_contiguous(parent.shape(), strides) ? contiguous_strides(result.shape()) : Ints();
-  }
-  const Call call = call_on(step, parent);
-  Ints viewed = strides;
-  if (const std::optional<Ints> order = axis_order(call, parent.rank())) {
-    for (size_t i = 0; i < order->size(); ++i) viewed.at(i) = strides[(*order)[i]];
-  } else if (is_one_of(call.schema(), {"select", "unbind"})) {
-    viewed.erase(viewed.begin() + call.axis("dim", parent));
-  } else if (is_one_of(call.schema(), {"slice"})) {
-    int64_t& stride = viewed[call.axis("dim", parent)];
-    stride = (call["step"].dim() * stride).example().value_or(stride);
-  } else if (!is_one_of(call.schema(),
-                        {"narrow", "split", "split_with_sizes", "chunk", "tensor_split"})) {
-    return {};
-  }
-  return viewed;
+  const bool keeps_density = step.schema->overload == "dtype" ||
+                             is_one_of(*step.schema, {"view_as_real", "view_as_complex"});
+  if (keeps_density && layout.is_row_major()) return Layout::contiguous(view.rank());
+  return {.overlapping = layout.overlapping.empty() ? Ints() : axis_range(0, view.rank())};
 }
 
 }  // namespace opcast

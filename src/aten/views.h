@@ -1,15 +1,19 @@
-// Which calls alias their input, and how a write through such a view reaches that input.
+// Views: how one lies in memory, and how a write through it reaches its parent.
 #pragma once
 
-#include <cstdint>
+#include <initializer_list>
 #include <optional>
+#include <string_view>
+#include <vector>
 
+#include "aten/layout.h"
 #include "aten/schema.h"
 #include "builder/builder.h"
 
 namespace opcast {
 
-// A view op without its first argument. With no schema it is the identity.
+// A view op, whose first argument is replaced by the parent's value of the moment. With no schema
+// it is the identity.
 struct ViewStep {
   const Schema* schema = nullptr;
   Args arguments;
@@ -19,20 +23,19 @@ struct ViewStep {
 Value apply_view(const ViewStep& step, Value parent);
 // `parent` with `updated` in the places that the view shows.
 Value write_through_view(const ViewStep& step, Value parent, Value updated);
+// The same through a chain of views, the first of which is on `parent`. Where the last shows an
+// element twice, a copy that differs from `before` wins; `before` is null if that cannot happen.
+Value write_by_position(const std::vector<const ViewStep*>& steps, Value parent, Value updated,
+                        Value before);
 
 // Whether the view can show one element of its parent twice.
 bool may_overlap(const ViewStep& step);
 
-enum class Aliasing : uint8_t { Copies, Aliases, Unknown };
-// reshape, contiguous and `to` alias only sometimes. `strides` are the input's, or empty.
-Aliasing aliasing_of(const Schema& schema, const Args& arguments, const Ints& strides,
-                     Value result);
+// The layout of `view`, given that of the step's first argument.
+Layout view_layout(const ViewStep& step, const Layout& layout, Value view);
 
-// The strides that PyTorch would give a result at the example's sizes; empty if unknown.
-Ints contiguous_strides(const Dims& shape);
-// Whether a result that is no view is contiguous, whatever the layout of the operands.
-bool is_always_dense(const Schema& schema, const Args& arguments);
-bool is_contiguous(const Dims& shape, const Ints& strides);
-Ints view_strides(const ViewStep& step, Value parent, const Ints& strides, Value result);
+// Whether this is one of the named ops of aten.
+bool is_one_of(const Schema& schema, std::initializer_list<std::string_view> names);
+bool reshapes_or_copies(const Schema& schema);
 
 }  // namespace opcast

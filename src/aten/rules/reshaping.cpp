@@ -1,6 +1,7 @@
 // Views that keep every element: other shapes, other orders of the axes, and broadcasts.
 #include <algorithm>
 
+#include "aten/layout.h"
 #include "aten/rule.h"
 
 namespace opcast {
@@ -42,7 +43,10 @@ Arg lower_squeeze(const Call& c) {
   Ints axes;
   for (const int64_t axis : named.is_none() ? axis_range(0, x.rank()) : named.ints()) {
     const Dim& size = x.dim(axis);
-    const std::optional<bool> is_one = decide_equal(size, 1);
+    // The axis of x[:1] is 1 unless x is empty, and an input's dynamic axis is taken not to be.
+    const bool is_from_data = std::ranges::any_of(size.symbols(), is_anonymous);
+    const std::optional<bool> is_one =
+        decide_equal(is_from_data ? size : given_elements(size, {size}), 1);
     if (is_one.value_or(size.example() == 1)) axes.push_back(axis);
     if (!is_one) {
       c.builder().note(NoteKind::Capture, cat("squeeze removes axis ", wrap_axis(axis, x.rank()),

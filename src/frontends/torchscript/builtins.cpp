@@ -22,7 +22,7 @@ Arg is_same_object(Machine& machine, const Datum& a, const Datum& b) {
   if (a.is_tensor() && b.is_tensor()) {
     const TensorId other = machine.memory.base_of(b.arg().handle());
     require(other == machine.memory.base_of(a.arg().handle()) ||
-                !machine.possible_bases(a.arg().handle()).contains(other),
+                !machine.memory.may_share(a.arg().handle(), other),
             "whether these two are the same tensor is known only at run time");
   }
   return false;

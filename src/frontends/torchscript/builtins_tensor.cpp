@@ -1,6 +1,7 @@
 // Where TorchScript's own values meet tensors.
 #include <algorithm>
 
+#include "aten/placement.h"
 #include "aten/promotion.h"
 #include "builder/ops.h"
 #include "frontends/torchscript/builtins.h"
@@ -99,7 +100,20 @@ std::optional<Datum> run_time_pieces(const Invocation& call) {
   if (unbinds) type.shape.erase(type.shape.begin() + axis);
   const Value pieces = emit(Op::SplitToSequence, unbinds ? Values{x} : Values{x, lengths},
                             {{"axis", axis}, {"keepdims", !unbinds}}, type);
-  return packed_list(machine, pieces, machine.possible_bases(call[0].arg().handle()));
+  return packed_list(machine, pieces, {machine.memory.base_of(call[0].arg().handle())});
+}
+
+Arg is_contiguous(const Invocation& call) {
+  Machine& machine = call.machine;
+  const Value x = machine.read(call[0]);
+  const std::optional<Ints> order = format_order(call.optional(1, "memory_format").arg(), x.rank());
+  if (!order) return false;
+  if (const Gaps gaps = gaps_in(x.shape(), machine.memory.layout(call[0].arg().handle()), *order))
+    return machine.compute("eq", {*gaps, 0});
+  // PyTorch's own layers ask only to decide on a copy, which changes no value.
+  if (!machine.in_torch_nn)
+    machine.builder.note(NoteKind::Capture, "is_contiguous is taken to be true here");
+  return true;
 }
 
 std::optional<Datum> property(const Invocation& call) {
@@ -124,11 +138,7 @@ std::optional<Datum> property(const Invocation& call) {
   if (call.name == "is_floating_point") return Arg(is_float(x().dtype()));
   if (call.name == "is_complex") return Arg(is_complex(x().dtype()));
   if (call.name == "is_quantized") return Arg(is_quantized(x().dtype()));
-  if (call.name == "is_contiguous") {
-    // Code asks this to decide on a copy, which changes no value; so where in doubt, it is.
-    const Ints& strides = machine.memory.example_strides(call[0].arg().handle());
-    return Arg(strides.empty() || is_contiguous(x().shape(), strides));
-  }
+  if (call.name == "is_contiguous") return is_contiguous(call);
   if (call.is({"is_cpu", "is_leaf"})) return Arg(true);
   if (call.is({"is_cuda", "is_mps", "is_xpu", "is_xla", "is_meta", "is_mkldnn", "is_nested",
                "is_sparse", "is_sparse_csr", "is_vulkan"})) {
@@ -153,7 +163,8 @@ std::optional<Datum> call_about_tensor(const Invocation& call) {
   if (call.name == "bool") return machine.truth(item_of(call));
   if (call.name == "tolist") return to_list(machine, machine.read(call[0]));
   if (call.is({"to", "as_tensor"})) return converted(call);
-  if (call.is({"cpu", "cuda", "data", "requires_grad_", "to_mkldnn", "to_dense"}) &&
+  if (call.name == "data" && call.size() == 1) return machine.call("aten::detach", call.to_args());
+  if (call.is({"cpu", "cuda", "requires_grad_", "to_mkldnn", "to_dense"}) &&
       call.size() <= (call.name == "requires_grad_" ? 2 : 1)) {
     return call[0];
   }

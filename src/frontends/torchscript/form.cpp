@@ -56,7 +56,8 @@ Form with_presence(Form payload, bool present) {
 
 Form describe_tensor(Machine& machine, TensorId tensor) {
   Form form = describe_contents(machine, tensor);
-  form.bases = machine.possible_bases(tensor);
+  form.bases = {machine.memory.base_of(tensor)};
+  form.layout = common_layout(machine.memory.layout(tensor), machine.memory.layout(tensor));
   return form;
 }
 
@@ -123,6 +124,7 @@ Form join_leaves(const Form& a, const Form& b) {
   for (size_t i = 0; i < a.shape.size(); ++i) {
     if (a.shape[i] != b.shape[i]) form.shape[i].reset();
   }
+  form.layout = common_layout(a.layout, b.layout);
   form.bases = a.bases;
   form.bases.insert(b.bases.begin(), b.bases.end());
   return form;
@@ -134,6 +136,7 @@ Form pack(const Form& list);
 Form as_row(Form form) {
   if (form.kind != Kind::Constant) form.fixed.reset();
   form.is_outer = false;
+  form.layout = {.overlapping = form.layout.overlapping};
   if (form.kind == Kind::List && !form.parts.empty() && form.parts[0].kind == Kind::Number) {
     std::set<CellId> cells = std::move(form.cells);
     form = pack(form);
@@ -366,11 +369,11 @@ Form portable(Form form) {
 bool same_layout(const Machine& machine, const Memory::Snapshot& start, const Form& a,
                  const Form& b) {
   const auto older_bases = [&](const Form& form) {
-    return std::ranges::count_if(
-        form.bases, [&](TensorId base) { return !machine.memory.is_newer(base, start); });
+    return machine.memory.older_sources(form.bases, start);
   };
   if (a.fixed || b.fixed) return a.fixed && b.fixed;
-  return a.kind == b.kind && a.shape == b.shape && older_bases(a) == older_bases(b) &&
+  return a.kind == b.kind && a.shape == b.shape && a.layout == b.layout &&
+         older_bases(a) == older_bases(b) &&
          std::ranges::equal(a.parts, b.parts, [&](const Form& x, const Form& y) {
            return same_layout(machine, start, x, y);
          });

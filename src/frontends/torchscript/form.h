@@ -49,6 +49,8 @@ struct Form {
   const Class* type = nullptr;
   std::shared_ptr<const Form> row;
 
+  Layout layout;  // of a Tensor
+
   // What it may be another name for.
   TensorIds bases;
   std::set<CellId> cells;

@@ -111,7 +111,7 @@ Datum Rebuilder::datum(const Form& form) {
     case Kind::Number:
       return Arg::scalar_from(next());
     case Kind::Tensor:
-      return Arg(machine_.allocate_among(next(), form.bases));
+      return Arg(machine_.allocate_among(next(), form.bases, form.layout));
     case Kind::Tuple:
       return Datum::tuple(contents(form).items, form.type);
     case Kind::Maybe: {

@@ -125,8 +125,9 @@ Datum Loader::load_tensor(const PickledTensor& tensor, const std::string& path) 
       in_constants_ && !is_complex(saved.dtype())
           ? machine_.builder.constant(saved, saved.numel() > 1 ? path : std::string())
           : machine_.lowering.add_weight(path, saved);
-  const TensorId handle =
-      machine_.memory.allocate(value, live != live_.end() ? Ints() : tensor.strides);
+  const TensorId handle = live != live_.end()
+                              ? machine_.memory.allocate(value, Layout::contiguous(value.rank()))
+                              : machine_.memory.allocate(value, tensor.strides);
   for (const TensorId other : overlapping) machine_.memory.entangle(handle, other);
   residents.push_back({&tensor, handle});
   if (!in_constants_) weights_[handle] = {path, saved};

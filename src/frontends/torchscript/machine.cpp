@@ -84,7 +84,7 @@ void Machine::add_guard(const Raised& raised) {
 }
 
 Datum Machine::tensor(Value value) {
-  return Arg(memory.allocate(value, contiguous_strides(value.shape())));
+  return Arg(memory.allocate(value, Layout::contiguous(value.rank())));
 }
 
 Value Machine::read(const Datum& tensor) { return memory.read(tensor.arg().handle()); }
@@ -241,24 +241,10 @@ Datum Machine::refined(const Datum& datum) const {
   return datum;
 }
 
-TensorIds Machine::possible_bases(TensorId tensor) const {
-  const TensorId base = memory.base_of(tensor);
-  const auto found = related_.find(base);
-  TensorIds bases = found == related_.end() ? TensorIds() : found->second;
-  bases.insert(base);
-  return bases;
-}
-
-TensorId Machine::allocate_among(Value value, const TensorIds& bases) {
-  TensorIds closure;
-  for (const TensorId base : bases) closure.merge(possible_bases(base));
-  spend(closure.size());
-  const TensorId tensor = memory.allocate(value);
-  for (const TensorId other : closure) {
-    memory.entangle(tensor, other);
-    related_[other].insert(tensor);
-  }
-  related_[tensor] = std::move(closure);
+TensorId Machine::allocate_among(Value value, const TensorIds& bases, Layout layout) {
+  spend(bases.size());
+  const TensorId tensor = memory.allocate(value, std::move(layout));
+  for (const TensorId other : bases) memory.entangle(tensor, other);
   return tensor;
 }
 

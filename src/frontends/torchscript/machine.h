@@ -90,17 +90,14 @@ class Machine {
   // With what the facts say about a run-time bool, an Optional or an Either.
   Datum refined(const Datum& datum) const;
 
-  // The buffers that `tensor` may share at run time, its own among them.
-  TensorIds possible_bases(TensorId tensor) const;
   // A new tensor that may or may not be one of `bases` at run time.
-  TensorId allocate_among(Value value, const TensorIds& bases);
+  TensorId allocate_among(Value value, const TensorIds& bases, Layout layout = {});
 
  private:
   std::optional<CallTypes> ask_types(const std::string& op, NamedArgs arguments);
   Arg lower(const Schema& schema, const Args& arguments, const Origin& origin);
 
   const CallTyper& typer_;
-  std::map<TensorId, TensorIds> related_;
   size_t steps_ = 0;
   size_t depth_ = 0;
 };
