@@ -5,6 +5,7 @@
 #include <system_error>
 
 #include "targets/target.h"
+#include "write/output_lock.h"
 
 namespace opcast {
 
@@ -34,7 +35,7 @@ WriteOptions write_options_for(const ConvertOptions& options, const Compiled& co
 void protect_inputs(const std::string& model_path, const ConvertOptions& options,
                     const std::string& output) {
   for (const std::string& input : {model_path, options.target}) {
-    for (const std::string& written : {output, output + ".data"}) {
+    for (const std::string& written : {output, behind_links(output) + ".data"}) {
       std::error_code missing;
       if (!std::filesystem::equivalent(input, written, missing)) continue;
       throw UsageError(cat("the output ", printable(written),

@@ -1,15 +1,10 @@
-// Writes a bundle beside its place, and then moves it there in one step.
-#include <fcntl.h>
-#include <unistd.h>
-
-#include <cerrno>
-#include <cstdio>
+// Writes the files of a bundle.
 #include <filesystem>
-#include <system_error>
 
 #include "partition/layout.h"
 #include "targets/target.h"
 #include "write/pending_file.h"
+#include "write/replace_folder.h"
 #include "write/write.h"
 
 namespace opcast {
@@ -17,31 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
-class ScratchFolder {
- public:
-  explicit ScratchFolder(const fs::path& beside) {
-    for (int attempt = 0; path_.empty(); ++attempt) {
-      const fs::path candidate = beside.parent_path() / cat(".", beside.filename().string(), ".",
-                                                            ::getpid(), "-", attempt);
-      if (fs::create_directory(candidate)) path_ = candidate;
-    }
-  }
-  ~ScratchFolder() {
-    std::error_code ignored;
-    fs::remove_all(path_, ignored);
-  }
-  ScratchFolder(const ScratchFolder&) = delete;
-  ScratchFolder& operator=(const ScratchFolder&) = delete;
-
-  const fs::path& path() const { return path_; }
-
- private:
-  fs::path path_;
-};
-
 // Replacing the folder must not take anything else of the user's with it.
 void check_replaceable(const fs::path& folder) {
-  if (!fs::exists(folder)) return;
   for (const fs::directory_entry& entry : fs::directory_iterator(folder)) {
     const std::string name = entry.path().filename().string();
     const bool is_ours =
@@ -51,23 +23,6 @@ void check_replaceable(const fs::path& folder) {
       continue;
     throw WriteError(cat(printable(folder.string()), " holds ", printable(name),
                          ", which is no part of a bundle; choose a new or empty folder"));
-  }
-}
-
-// Afterwards the old bundle, if there was one, is at `scratch`.
-void swap_in(const fs::path& scratch, const fs::path& folder) {
-  if (fs::exists(folder)) {
-#ifdef RENAME_EXCHANGE
-    if (::renameat2(AT_FDCWD, scratch.c_str(), AT_FDCWD, folder.c_str(), RENAME_EXCHANGE) == 0)
-      return;
-#endif
-    // This file system cannot swap, so for a moment the old bundle has another name.
-    const fs::path aside = scratch.string() + ".old";
-    fs::rename(folder, aside);
-    fs::rename(scratch, folder);
-    fs::rename(aside, scratch);
-  } else {
-    fs::rename(scratch, folder);
   }
 }
 
@@ -108,17 +63,7 @@ BundleLayout::BundleLayout(const Partition& partition) {
 
 void replace_bundle(const std::string& folder,
                     const std::function<void(const std::string&)>& fill) {
-  try {
-    fs::path place = fs::weakly_canonical(fs::absolute(folder));
-    if (!place.has_filename()) place = place.parent_path();
-    check_replaceable(place);
-    const ScratchFolder scratch(place);
-    fill(scratch.path().string());
-    swap_in(scratch.path(), place);
-  } catch (const fs::filesystem_error& error) {
-    throw WriteError(
-        cat("cannot write the bundle ", printable(folder), ": ", error.code().message()));
-  }
+  replace_folder(folder, check_replaceable, fill);
 }
 
 void write_bundle(const Partition& partition, const std::string& folder,

@@ -1,14 +1,13 @@
 #include "write/write.h"
 
 #include <algorithm>
-#include <filesystem>
 #include <optional>
-#include <system_error>
 #include <utility>
 #include <vector>
 
 #include "tensor/nibbles.h"
 #include "write/encode.h"
+#include "write/output_lock.h"
 #include "write/pending_file.h"
 #include "write/proto.h"
 #include "write/stream.h"
@@ -20,7 +19,7 @@ namespace {
 constexpr uint64_t kLargestMessage = (uint64_t{1} << 31) - 1024;
 
 // Where each byte of a file comes from. Tensors are not read until the file is written.
-class Layout {
+class FileLayout {
  public:
   uint64_t size() const { return size_; }
 
@@ -43,7 +42,7 @@ class Layout {
     size_ += stored_bytes(tensor);
   }
 
-  void add_layout(const Layout& other) {
+  void add_layout(const FileLayout& other) {
     for (const auto& [offset, bytes] : other.literals_)
       literals_.emplace_back(size_ + offset, bytes);
     for (const auto& [offset, bytes] : other.borrowed_)
@@ -61,8 +60,7 @@ class Layout {
     for (const auto& [offset, bytes] : borrowed_) sink(offset, bytes);
   }
 
-  PendingFile write(const std::string& path, const Progress& progress) const {
-    PendingFile file(path);
+  PendingFile write(PendingFile file, const Progress& progress) const {
     file.reserve(size_);
     write([&](uint64_t offset, std::string_view bytes) { file.write_at(offset, bytes); }, progress);
     return file;
@@ -79,7 +77,7 @@ bool is_inline(const Tensor& tensor) { return tensor.bytes() < kInlineTensorByte
 
 struct DataFile {
   std::string name;
-  Layout layout;
+  FileLayout layout;
   std::vector<uint64_t> offsets;  // one for each initializer
 };
 
@@ -95,8 +93,8 @@ DataFile lay_out_data(const EncodedModel& model) {
 }
 
 // With no `data`, the weights go inside.
-Layout lay_out_model(const EncodedModel& model, const DataFile* data) {
-  Layout graph;
+FileLayout lay_out_model(const EncodedModel& model, const DataFile* data) {
+  FileLayout graph;
   graph.borrow_bytes(model.graph_before_initializers);
   for (size_t i = 0; i < model.initializers.size(); ++i) {
     const auto& [name, tensor] = model.initializers[i];
@@ -123,14 +121,14 @@ Layout lay_out_model(const EncodedModel& model, const DataFile* data) {
   }
   graph.borrow_bytes(model.graph_after_initializers);
 
-  Layout file;
+  FileLayout file;
   file.add_bytes(model.before_graph + proto::field_header(proto::model::kGraph, graph.size()));
   file.add_layout(graph);
   file.add_bytes(model.after_graph);
   return file;
 }
 
-void check_size(const Layout& layout) {
+void check_size(const FileLayout& layout) {
   if (layout.size() <= kLargestMessage) return;
   throw UsageError(cat("the model takes ", layout.size(),
                        " bytes, and one ONNX message holds 2 GiB at most; write it to a path, "
@@ -146,27 +144,19 @@ WriteResult summarise(const EncodedModel& model, uint64_t file_bytes) {
   return result;
 }
 
-// Writing to a symbolic link changes the file that it points to, as with any other tool.
-std::string behind_links(const std::string& path) {
-  std::error_code error;
-  if (!std::filesystem::is_symlink(path, error)) return path;
-  const std::filesystem::path target = std::filesystem::canonical(path, error);
-  return error ? path : target.string();
-}
-
 WriteResult write_with_data_file(const EncodedModel& model, const WriteOptions& options,
                                  const std::string& path) {
   // Fails now, and not after gigabytes, if the model cannot go there.
   static_cast<void>(PendingFile(path));
   DataFile data = lay_out_data(model);
-  PendingFile weights = data.layout.write(path + ".data", options.progress);
+  PendingFile weights = data.layout.write(PendingFile(path + ".data", path), options.progress);
   std::optional<uint64_t> model_bytes;
   commit_together({&weights}, [&](const Strings& names) {
     data.name = names.front();
-    const Layout layout = lay_out_model(model, &data);
+    const FileLayout layout = lay_out_model(model, &data);
     check_size(layout);
     if (!model_bytes) model_bytes = layout.size();
-    return layout.write(path, {});
+    return layout.write(PendingFile(path), {});
   });
   WriteResult result = summarise(model, model_bytes.value_or(0) + data.layout.size());
   result.data_path = weights.path();
@@ -180,20 +170,20 @@ WriteResult write_model(const Graph& graph, const WriteOptions& options, const s
   const auto is_large = [](const Initializer& weight) { return !is_inline(weight.tensor); };
   if (options.external_data == ExternalData::Always &&
       std::ranges::any_of(model.initializers, is_large)) {
-    return write_with_data_file(model, options, path);
+    return write_with_data_file(model, options, behind_links(path));
   }
-  const Layout layout = lay_out_model(model, nullptr);
+  const FileLayout layout = lay_out_model(model, nullptr);
   if (options.external_data == ExternalData::Auto && layout.size() > kLargestMessage) {
-    return write_with_data_file(model, options, path);
+    return write_with_data_file(model, options, behind_links(path));
   }
   check_size(layout);
-  layout.write(behind_links(path), options.progress).commit();
+  layout.write(PendingFile(behind_links(path)), options.progress).commit();
   return summarise(model, layout.size());
 }
 
 std::string serialize_model(const Graph& graph, const WriteOptions& options, WriteResult* result) {
   const EncodedModel model = encode_model(graph, options);
-  const Layout layout = lay_out_model(model, nullptr);
+  const FileLayout layout = lay_out_model(model, nullptr);
   check_size(layout);
   std::string file(layout.size(), '\0');
   char* start = file.data();

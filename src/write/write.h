@@ -41,7 +41,8 @@ struct WriteResult {
 };
 
 // The output appears whole or not at all, and only if the weights' checksums hold. The data file is
-// `path` + ".data". Each node's doc_string holds its origin as a JSON object, with those of the
+// `path` + ".data". A symbolic link is followed first, so both go where it points.
+// Each node's doc_string holds its origin as a JSON object, with those of the
 // keys "call", "op", "name", "module", "file" and "line" that are known.
 WriteResult write_model(const Graph& graph, const WriteOptions& options, const std::string& path);
 

@@ -1,7 +1,9 @@
 // Whether the bytes are a valid model is tested from Python, with ONNX's checker.
 #include "write/write.h"
 
+#include <fcntl.h>
 #include <gmock/gmock.h>
+#include <unistd.h>
 
 #include <filesystem>
 #include <fstream>
@@ -11,6 +13,7 @@
 
 #include "builder/ops.h"
 #include "tensor/counting_storage.h"
+#include "write/output_lock.h"
 #include "write/pending_file.h"
 #include "write/stream.h"
 
@@ -160,6 +163,25 @@ TEST_F(Writing, AFailureAfterTheFirstCommitLeavesAWholeNewPair) {
   EXPECT_THROW(commit_together({&part}, write_index), WriteError);
   EXPECT_EQ(contents(folder / contents(path)), "new");
   EXPECT_EQ(files().size(), 3U);
+}
+
+TEST_F(Writing, ClearsUpOnlyWhatKilledWritersOfThisOutputLeft) {
+  const WriteOptions options{.external_data = ExternalData::Always};
+  add_weight(1000);
+  write_model(graph, options, path);
+  fs::create_hard_link(path + ".data", temporary_for(path));
+  const fs::path in_use = temporary_for(path);
+  const fs::path of_another = temporary_for(folder / "other.onnx");
+  for (const fs::path& name : {in_use, of_another, folder / "opcast-1-2.tmp"})
+    write_file_atomically(name, "kept");
+  const int descriptor = ::open(in_use.c_str(), O_RDWR | O_CLOEXEC);
+  ASSERT_TRUE(claim_temporary(descriptor));
+
+  write_model(graph, options, path);
+  ::close(descriptor);
+  EXPECT_THAT(files(), testing::UnorderedElementsAre("m.onnx", "m.onnx.data", "opcast-1-2.tmp",
+                                                     in_use.filename().string(),
+                                                     of_another.filename().string()));
 }
 
 TEST_F(Writing, SaysWhyAPathOrASizeWillNotDo) {
