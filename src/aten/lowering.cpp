@@ -6,6 +6,7 @@
 
 #include "aten/mutation.h"
 #include "aten/placement.h"
+#include "formulas/default_dtype.h"
 #include "support/interrupt.h"
 
 namespace opcast {
@@ -51,6 +52,13 @@ Arg checked(const Call& call, const std::vector<ExportedValue>& expected, const 
     }
   }
   return items;
+}
+
+bool is_narrower(const Arg& result, const std::vector<ExportedValue>& expected) {
+  if (!result.is(Arg::Kind::Tensor) || expected.size() != 1) return false;
+  const std::pair dtypes(result.tensor().dtype(), expected.front().type.dtype);
+  return dtypes == std::pair(DType::F32, DType::F64) ||
+         dtypes == std::pair(DType::C64, DType::C128);
 }
 
 // A custom op that returns nothing must change something, and without a schema we cannot say what.
@@ -143,7 +151,13 @@ OpaqueResult Lowering::compute(const Call& call, Expected expected) {
       options_.keep_opaque ? options_.keep_opaque(*builder_.origin()) : std::nullopt;
   const Builder::Checkpoint start = builder_.checkpoint();
   try {
-    const Arg result = apply_rule(call);
+    Arg result = apply_rule(call);
+    if (expected != nullptr && default_dtype() == DType::F32 && is_narrower(result, *expected)) {
+      // An archive does not record the default dtype, but a result like this one gives it away.
+      builder_.roll_back(start);
+      const DefaultDTypeScope wide(DType::F64);
+      result = apply_rule(call);
+    }
     const std::vector<ExportedValue> types =
         kept ? describe_results(call.schema(), result) : std::vector<ExportedValue>();
     // Size arithmetic needs no PyTorch, whichever module it is in.

@@ -4,6 +4,7 @@
 #include <optional>
 
 #include "builder/ops.h"
+#include "formulas/default_dtype.h"
 
 namespace opcast {
 namespace {
@@ -71,8 +72,8 @@ DType result_type(const Args& operands) {
   for (const Arg& operand : operands) {
     if (operand.is_none()) continue;
     DType dtype = own_type(operand);
-    if (operand.is_scalar() && dtype == DType::F64) dtype = DType::F32;
-    if (operand.is_scalar() && dtype == DType::C128) dtype = DType::C64;
+    if (operand.is_scalar() && dtype == DType::F64) dtype = default_dtype();
+    if (operand.is_scalar() && dtype == DType::C128) dtype = default_complex_dtype();
     auto& slot = by_strength.at(operand.is_scalar() ? 2 : operand.tensor().rank() == 0 ? 1 : 0);
     slot = slot ? promote_types(*slot, dtype) : dtype;
   }

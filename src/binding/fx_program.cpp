@@ -26,8 +26,9 @@ std::string text_at(nb::handle record, int index) { return nb::cast<std::string>
 
 DType read_dtype(const std::string& name) {
   if (const std::optional<DType> dtype = dtype_from_name(name)) return *dtype;
-  throw UnsupportedError({{.reason = cat("the model computes in ", name, ", which ONNX lacks"),
-                           .advice = "use another dtype"}});
+  throw UnsupportedError(
+      {{.reason = cat("the model computes in ", name, ", which opcast does not support"),
+        .advice = "use another dtype"}});
 }
 
 class Reader {

@@ -12,6 +12,7 @@
 
 #include "binding/calls.h"
 #include "binding/model.h"
+#include "formulas/default_dtype.h"
 #include "frontends/torchscript/front_end.h"
 
 namespace opcast {
@@ -87,7 +88,7 @@ class Question {
       return value;
     }
     const std::optional<DType> dtype = dtype_from_name(nb::cast<std::string>(record[0]));
-    require(dtype.has_value(), "it returns a dtype that ONNX lacks");
+    require(dtype.has_value(), "it returns a dtype that opcast does not support");
     value.type.dtype = *dtype;
     if (record[1].is_none()) {
       value.kind = *dtype == DType::Bool ? Kind::Bool : is_float(*dtype) ? Kind::Float : Kind::Int;
@@ -124,7 +125,15 @@ PythonModel script_model(const nb::bytes& archive, const nb::dict& weights,
       return Question(examples).ask(op, arguments);
     };
   }
-  return {torchscript_front_end(Archive(own_bytes(to_std_string(archive))), live, typer)};
+  const nb::module_ torch = nb::module_::import_("torch");
+  const DType dtype =
+      torch.attr("get_default_dtype")().is(torch.attr("float64")) ? DType::F64 : DType::F32;
+  const FrontEnd script =
+      torchscript_front_end(Archive(own_bytes(to_std_string(archive))), live, typer);
+  return {[script, dtype](const FrontEndOptions& options, Diagnostics& diagnostics) {
+    const DefaultDTypeScope scope(dtype);
+    return script(options, diagnostics);
+  }};
 }
 
 }  // namespace

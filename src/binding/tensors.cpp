@@ -63,8 +63,9 @@ Tensor WeightBorrower::borrow(nb::handle tensor) {
   const auto name = nb::cast<std::string>(tensor.attr("dtype").attr("__str__")());
   const std::optional<DType> dtype = dtype_from_name(name.substr(name.find('.') + 1));
   if (!dtype) {
-    throw UnsupportedError({{.reason = cat("a weight has the dtype ", name, ", which ONNX lacks"),
-                             .advice = "convert it to another dtype"}});
+    throw UnsupportedError(
+        {{.reason = cat("a weight has the dtype ", name, ", which opcast does not support"),
+          .advice = "convert it to another dtype"}});
   }
   const auto identity = nb::cast<uintptr_t>(tensor.attr("untyped_storage")().attr("_cdata"));
   StoragePtr& storage = storages_[identity];

@@ -219,7 +219,21 @@ class SpecParser {
     }
   }
 
+  // Any name at all, as in a URL: "%30" is the axis called 0.
+  std::string unescaped(std::string_view text) const {
+    std::string name;
+    for (; !text.empty(); text.remove_prefix(3)) {
+      uint8_t byte = 0;
+      if (text.size() < 3 || text[0] != '%' ||
+          std::from_chars(&text[1], text.data() + 3, byte, 16).ptr != text.data() + 3)
+        fail("has an axis whose name is not all escapes such as %30");
+      name += static_cast<char>(byte);
+    }
+    return name;
+  }
+
   AxisSpec parse_axis(std::string_view text) const {
+    if (text.starts_with('%')) return {.name = unescaped(text)};
     if (text.size() > 2 && (text[0] == '"' || text[0] == '\'') && text.back() == text[0]) {
       text = text.substr(1, text.size() - 2);
     }

@@ -48,6 +48,7 @@ struct Archive::State {
     ZipEntry entry;
     std::shared_ptr<const Record> record;
     std::map<size_t, StoragePtr> swapped;  // by width
+    bool was_read_whole = false;           // so that its reader has heard of any damage already
   };
 
   StoragePtr bytes;
@@ -92,10 +93,15 @@ struct Archive::State {
   }
 
   std::string text(std::string_view name) {
-    const Record& record = *open(name).record;
+    Slot& slot = open(name);
+    const Record& record = *slot.record;
     if (record.size() > limits::kTextBytes) {
       throw FormatError(cat("the record '", printable(name), "' is past the limit of ",
                             limits::kTextBytes >> 20U, " MiB"));
+    }
+    {
+      const std::lock_guard lock(mutex);
+      slot.was_read_whole = true;
     }
     return read_bytes(record, 0, record.size());
   }
@@ -150,7 +156,8 @@ void Archive::verify_partial_reads() const {
   };
   for (const auto& [name, slot] : state_->slots) {
     // A nested archive has checksums of its own, which spare reading all of it twice.
-    if (slot.record && !holds_child(slot.record.get())) slot.record->verify_if_read();
+    if (slot.record && !slot.was_read_whole && !holds_child(slot.record.get()))
+      slot.record->verify_if_read();
   }
   for (const Archive& child : state_->children) child.verify_partial_reads();
 }

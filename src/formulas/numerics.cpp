@@ -1,8 +1,9 @@
 #include "formulas/numerics.h"
+#include "formulas/default_dtype.h"
 
 namespace opcast {
 
-DType floating_type(DType dtype) { return is_integer_or_bool(dtype) ? DType::F32 : dtype; }
+DType floating_type(DType dtype) { return is_integer_or_bool(dtype) ? default_dtype() : dtype; }
 
 DType compute_type(DType dtype) {
   return is_float(dtype) && byte_size(dtype) < 4 ? DType::F32 : dtype;

@@ -4,6 +4,7 @@
 #include "driver/interface.h"
 #include "partition/layout.h"
 #include "partition/size_expression.h"
+#include "support/source_name.h"
 #include "targets/target.h"
 
 namespace opcast {
@@ -34,7 +35,7 @@ JsonText origin_of(const OriginPtr& origin) {
   if (!origin) return {};
   return json_object({{"op", origin->op},
                       {"module", origin->module},
-                      {"file", origin->file},
+                      {"file", source_name(origin->file)},
                       {"line", origin->line}});
 }
 

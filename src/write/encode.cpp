@@ -8,6 +8,7 @@
 
 #include "support/interrupt.h"
 #include "support/json_text.h"
+#include "support/source_name.h"
 #include "tensor/elements.h"
 #include "version.h"
 #include "write/names.h"
@@ -38,7 +39,7 @@ std::string describe(const Origin& origin) {
   if (!origin.op.empty()) fields.emplace_back("op", origin.op);
   if (!origin.name.empty()) fields.emplace_back("name", origin.name);
   if (!origin.module.empty()) fields.emplace_back("module", origin.module);
-  if (!origin.file.empty()) fields.emplace_back("file", origin.file);
+  if (!origin.file.empty()) fields.emplace_back("file", source_name(origin.file));
   if (origin.line > 0) fields.emplace_back("line", origin.line);
   return fields.empty() ? std::string() : json_object(fields).text();
 }

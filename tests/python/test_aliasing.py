@@ -83,14 +83,14 @@ def test_a_copy_that_nothing_else_sees_costs_no_node_and_no_output():
     ],
 )
 def test_aliases_that_no_schema_declares(view):
-    check(script("y = x * 2", f"{view}.add_(1)", "return y"), inputs((4, 4)))
+    check(script("y = x * 2", f"z = {view}", "z.add_(1)", "return y, z"), inputs((4, 4)))
 
 
 @pytest.mark.parametrize("view", ["torch.einsum('ij->ji', y)", "torch.meshgrid([y[0]])[0]"])
 def test_an_alias_that_cannot_be_followed_is_refused_only_if_it_shows(view):
     lines = ("y = x * 2", f"z = {view}", "z.add_(1)")
     check(script(*lines, "return z"), inputs((4, 4)))
-    assert "share memory" in refusal(script(*lines, "return y"), (torch.randn(4, 4),))
+    assert "share memory" in refusal(script(*lines, "return y, z"), (torch.randn(4, 4),))
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
 """The native command, as a shell and a script see it."""
 
+import functools
 import json
 import os
 import pty
@@ -152,7 +153,11 @@ def test_a_signal_stops_it_and_writes_nothing(stop, tmp_path):
     torch.jit.trace(long_chain, torch.ones(2)).save(str(tmp_path / "m.pt"))
     words = [COMMAND, "convert", tmp_path / "m.pt", "--input=f32[2]", "--dump-after=all"]
     # The dumps overfill the pipe, so the command is still at work when the signal comes.
-    with subprocess.Popen(words, stderr=subprocess.PIPE, pipesize=4096) as process:
+    # A shell starts a background job with SIGINT ignored, and the command would inherit that.
+    reset = functools.partial(signal.signal, stop, signal.SIG_DFL)
+    with subprocess.Popen(
+        words, stderr=subprocess.PIPE, pipesize=4096, preexec_fn=reset
+    ) as process:
         process.stderr.read(1)
         process.send_signal(stop)
         assert b"interrupted" in process.stderr.read()

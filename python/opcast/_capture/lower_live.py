@@ -145,7 +145,8 @@ def _spec(value: Any, axes: dict[int, Axis]) -> str:
 
     def word(axis: Axis) -> str:
         text = axis.name if axis.size(2) == 2 else f"{axis.name}_x{axis.scale}_{axis.offset}"
-        return "".join(letter if letter.isalnum() else "_" for letter in text)
+        # Escaped, no name can be taken for a size or for a part of the spec's syntax.
+        return "".join(f"%{byte:02x}" for byte in text.encode())
 
     sizes = [word(axes[i]) if i in axes else str(size) for i, size in enumerate(value.shape)]
     return f"{str(value.dtype).removeprefix('torch.')}[{','.join(sizes)}]"
@@ -158,10 +159,11 @@ def _prepare_script(
     for name, value in script.input_specs(module, *call):
         specs.append(f"{name}:{_spec(value, job.sizer.axes.get(position, {}))}")
         position += isinstance(value, torch.Tensor)
+    given = {spec.partition(":")[0].partition(".")[0] for spec in specs}
     nodes = job.translations.nodes_by_op()
     options = replace(job.options_for(result), inputs=specs, custom_nodes=nodes)
     return PreparedScript(
-        *script.serialise(module), dict(job.sizer.example), options, notes, result
+        *script.serialise(module, given), dict(job.sizer.example), options, notes, result
     )
 
 

@@ -1,7 +1,7 @@
 """Hands a live ScriptModule or ScriptFunction to the native TorchScript reader."""
 
 import copy
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -53,16 +53,46 @@ def _can_borrow(tensor: Any) -> bool:
     )
 
 
-def serialise(model: Any) -> tuple[bytes, dict[str, torch.Tensor]]:
+def _without_defaults(model: Any, given: Collection[str]) -> Any:
+    """The model as one function of only the given arguments."""
+    is_module = isinstance(model, torch.jit.ScriptModule)
+    method = torch._C._freeze_module(model._c)._get_method("forward") if is_module else model
+    graph = method.inlined_graph.copy()
+    graph.setInsertPoint(next(graph.nodes(), graph.return_node()))
+    inputs = list(zip(method.schema.arguments, graph.inputs(), strict=True))
+    for position, (argument, value) in reversed(list(enumerate(inputs))):
+        if argument.name in given:
+            value.setDebugName(argument.name)
+            continue
+        if (
+            value.uses()
+            and argument.default_value is None
+            and not argument.type.str().endswith("?")
+        ):
+            raise RuntimeError(f"it needs '{argument.name}', whose default is an undefined Tensor")
+        value.replaceAllUsesWith(graph.insertConstant(argument.default_value))
+        graph.eraseInput(position)
+    return torch._C._create_function_from_graph("forward", graph)
+
+
+def serialise(model: Any, given: Collection[str]) -> tuple[bytes, dict[str, torch.Tensor]]:
     """The model's archive, and by their paths the weights that it has only placeholders for."""
     stripper = _Stripper()
     is_module = isinstance(model, torch.jit.ScriptModule)
+    advice = ""
     try:
-        saved = stripper.module(model._c, "") if is_module else model
-        return saved.save_to_buffer(), stripper.weights
+        try:
+            saved = stripper.module(model._c, "") if is_module else model
+            return saved.save_to_buffer(), stripper.weights
+        except RuntimeError as error:
+            # TorchScript takes `mask=None` for a Tensor, and then cannot print that default.
+            if "undefined Tensor" not in str(error):
+                raise
+            advice = "; annotate each argument whose default is None as Optional[Tensor]"
+            return _without_defaults(model, given).save_to_buffer(), {}
     except RuntimeError as error:
         reason = " ".join(str(error).split())
-        raise UsageError(f"the model is not pure TorchScript: {reason}") from error
+        raise UsageError(f"the model is not pure TorchScript: {reason}{advice}") from error
 
 
 def _leaves(path: str, value: Any) -> Iterator[tuple[str, Any]]:

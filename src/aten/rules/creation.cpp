@@ -3,6 +3,7 @@
 
 #include "aten/parts/numerics.h"
 #include "aten/rule.h"
+#include "formulas/default_dtype.h"
 
 namespace opcast {
 namespace {
@@ -14,9 +15,9 @@ Arg as_scalar(const Arg& argument) {
 
 // The dtype that torch.full infers from its value.
 DType inferred_dtype(const Arg& value) {
-  if (value.is(Arg::Kind::Complex)) return DType::C64;
+  if (value.is(Arg::Kind::Complex)) return default_complex_dtype();
   const DType dtype = value.is_tensor() ? value.tensor().dtype() : result_type({value});
-  if (is_float(dtype)) return DType::F32;
+  if (is_float(dtype)) return default_dtype();
   return dtype == DType::Bool ? dtype : DType::I64;
 }
 
@@ -82,7 +83,7 @@ Arg lower_arange(const Call& c) {
     return cast(integer_range(b, start.dim(), end.dim(), step.dim()), dtype_or(c, DType::I64));
   }
   const DType dtype =
-      dtype_or(c, is_float(result_type({start, end, step})) ? DType::F32 : DType::I64);
+      dtype_or(c, is_float(result_type({start, end, step})) ? default_dtype() : DType::I64);
   return progression(b, start, step, step_count(b, start, end, step, false), dtype);
 }
 
@@ -90,7 +91,7 @@ Arg lower_range(const Call& c) {
   const Arg start = as_scalar(c["start"]);
   const Arg step = as_scalar(c["step"].value_or(1));
   const Dim count = step_count(c.builder(), start, as_scalar(c["end"]), step, true);
-  return progression(c.builder(), start, step, count, dtype_or(c, DType::F32));
+  return progression(c.builder(), start, step, count, dtype_or(c, default_dtype()));
 }
 
 // The second half is counted back from the end, which is then met exactly.
@@ -103,7 +104,7 @@ Value evenly_spaced(Value start, Value end, const Dim& steps) {
 }
 
 Arg lower_linspace(const Call& c) {
-  const DType dtype = dtype_or(c, DType::F32);
+  const DType dtype = dtype_or(c, default_dtype());
   const DType wide = is_float(dtype) ? compute_type(dtype) : DType::F64;
   const auto bound = [&](const char* name) {
     return cast(to_tensor(c.builder(), c[name], dtype), wide);
@@ -112,7 +113,7 @@ Arg lower_linspace(const Call& c) {
 }
 
 Arg lower_logspace(const Call& c) {
-  const DType dtype = dtype_or(c, DType::F32);
+  const DType dtype = dtype_or(c, default_dtype());
   const auto bound = [&](const char* name) {
     return cast(to_tensor(c.builder(), c[name], dtype), DType::F64);
   };
@@ -129,7 +130,7 @@ Arg lower_eye(const Call& c) {
   Builder& b = c.builder();
   const Value rows = iota_along(b, c["n"].dim(), 0, 2);
   const Value columns = iota_along(b, c["m"].value_or(c["n"]).dim(), 1, 2);
-  return cast(equal(rows, columns), dtype_or(c, DType::F32));
+  return cast(equal(rows, columns), dtype_or(c, default_dtype()));
 }
 
 Arg lower_fill_diagonal(const Call& c) {
@@ -189,7 +190,7 @@ Rule triangle_indices(bool upper) {
 Rule window(Value (*profile)(const Call&, Value)) {
   return [profile](const Call& c) -> Arg {
     Builder& b = c.builder();
-    const DType dtype = dtype_or(c, DType::F32);
+    const DType dtype = dtype_or(c, default_dtype());
     const Dim length = c["window_length"].dim();
     const Dim span = c["periodic"].value_or(true).boolean() ? length : length - 1;
     const Value position = cast(iota(b, length), compute_type(dtype)) / max(span, 1);
@@ -216,15 +217,16 @@ void add_creation_rules(LoweringRules& rules) {
   // Uninitialised memory may hold anything, and so zeros.
   rules.add({"zeros", "zeros_like", "new_zeros", "zero", "_efficientzerotensor", "empty",
              "empty_like", "new_empty", "empty_strided", "new_empty_strided", "empty_permuted"},
-            [](const Call& c) { return fill_as_asked(c, 0, DType::F32); });
+            [](const Call& c) { return fill_as_asked(c, 0, default_dtype()); });
   rules.add({"ones", "ones_like", "new_ones"},
-            [](const Call& c) { return fill_as_asked(c, 1, DType::F32); });
+            [](const Call& c) { return fill_as_asked(c, 1, default_dtype()); });
   rules.add({"full", "full_like", "new_full"}, [](const Call& c) {
     return fill_as_asked(c, c["fill_value"], inferred_dtype(c["fill_value"]));
   });
   rules.add("fill", [](const Call& c) { return fill_as_asked(c, c["value"], DType::F32); });
-  rules.add("scalar_tensor",
-            [](const Call& c) { return filled(c.builder(), {}, c["s"], dtype_or(c, DType::F32)); });
+  rules.add("scalar_tensor", [](const Call& c) {
+    return filled(c.builder(), {}, c["s"], dtype_or(c, default_dtype()));
+  });
   rules.add("arange", lower_arange);
   rules.add("range", lower_range);
   rules.add("linspace", lower_linspace);

@@ -4,6 +4,7 @@
 
 #include "aten/parts/complex_parts.h"
 #include "aten/parts/numerics.h"
+#include "formulas/default_dtype.h"
 
 namespace opcast {
 namespace {
@@ -141,7 +142,7 @@ Rule frequencies(bool one_sided) {
     const Dim n = c["n"].dim();
     Value bins = iota(c.builder(), one_sided ? floor_div(n, 2) + 1 : n);
     if (!one_sided) bins = bins - cast(greater_equal(bins, floor_div(n + 1, 2)), DType::I64) * n;
-    const DType dtype = dtype_or(c, DType::F32);
+    const DType dtype = dtype_or(c, default_dtype());
     const Value wide = cast(bins, compute_type(dtype));
     return cast(wide / scaled(size_like(wide, n), c["d"]), dtype);
   };

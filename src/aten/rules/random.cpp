@@ -6,6 +6,7 @@
 
 #include "aten/parts/numerics.h"
 #include "aten/parts/ordering.h"
+#include "formulas/default_dtype.h"
 
 namespace opcast {
 namespace {
@@ -25,7 +26,7 @@ Value uniform(Builder& b, const Dims& shape, DType dtype = DType::F32) {
 Value exponential(Value unit) { return maximum(-log(1.0 - unit), 1e-8); }
 
 // The result's type, from `size` or from the tensor that is being filled.
-Type requested(const Call& c, DType otherwise = DType::F32) {
+Type requested(const Call& c, DType otherwise = default_dtype()) {
   if (c.has("size")) return {dtype_or(c, otherwise), c["size"].dims()};
   return {dtype_or(c, c.self().dtype()), c.self().shape()};
 }

@@ -4,6 +4,7 @@
 #include "aten/placement.h"
 #include "aten/promotion.h"
 #include "builder/ops.h"
+#include "formulas/default_dtype.h"
 #include "frontends/torchscript/builtins.h"
 #include "frontends/torchscript/control_flow.h"
 #include "frontends/torchscript/lists.h"
@@ -48,7 +49,7 @@ Value nested_numbers(Machine& machine, const Datum& data) {
 
 Datum tensor_from_numbers(const Invocation& call) {
   const Value numbers = nested_numbers(call.machine, call[0]);
-  const DType natural = is_float(numbers.dtype()) ? DType::F32 : numbers.dtype();
+  const DType natural = is_float(numbers.dtype()) ? default_dtype() : numbers.dtype();
   return call.machine.tensor(
       cast(numbers, call.optional(1, "dtype").arg().value_or(natural).dtype()));
 }

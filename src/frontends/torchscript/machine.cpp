@@ -6,6 +6,7 @@
 #include "aten/scalars.h"
 #include "builder/ops.h"
 #include "support/interrupt.h"
+#include "support/source_name.h"
 
 namespace opcast::script {
 namespace {
@@ -80,7 +81,8 @@ void Machine::refuse(const Declined& declined, const std::string& op) {
 
 void Machine::add_guard(const Raised& raised) {
   if (!raised.origin) return;
-  guards.insert(cat(raised.origin->file, ":", raised.origin->line, ": ", raised.message));
+  guards.insert(
+      cat(source_name(raised.origin->file), ":", raised.origin->line, ": ", raised.message));
 }
 
 Datum Machine::tensor(Value value) {
