@@ -136,6 +136,23 @@ bool is_clamp_of(const Dim& clamped, const Dim& size) {
   return atom->kind == Kind::Min ? known_le(1, bound) : known_le(bound, 1);
 }
 
+// x + k, if `dim` is max(x, 0) + k and k does not exceed `floor`. This keeps the length of a chain
+// of slices to one atom.
+std::optional<Dim> without_floor(const Dim& dim, const Dim& floor) {
+  const std::vector<Term> terms = terms_of(dim);
+  if (terms.size() != 2 || !terms[0].factors.empty() || terms[0].coefficient > 0)
+    return std::nullopt;
+  const Dim offset = terms[0].coefficient;
+  const Dim rest = dim - offset;
+  const Atom* atom = as_atom(rest);
+  if (atom == nullptr || atom->kind != Kind::Max) return std::nullopt;
+  const size_t bound = atom->operands[0].is_static() ? 0 : 1;
+  if (atom->operands[bound] != 0 || !known_le(offset, floor) ||
+      atom->operands[1 - bound].range().low == Interval::kMin)
+    return std::nullopt;
+  return atom->operands[1 - bound] + offset;
+}
+
 }  // namespace
 
 Dim floor_div(const Dim& a, const Dim& b) {
@@ -176,6 +193,8 @@ Dim min(const Dim& a, const Dim& b) {
 Dim max(const Dim& a, const Dim& b) {
   if (known_le(b, a)) return a;
   if (known_le(a, b)) return b;
+  if (const std::optional<Dim> inner = b.is_static() ? without_floor(a, b) : std::nullopt)
+    return max(*inner, b);
   const Interval range = {std::max(a.range().low, b.range().low),
                           std::max(a.range().high, b.range().high)};
   return make_atom(Kind::Max, ordered(a, b), range, example_of(max, a, b));

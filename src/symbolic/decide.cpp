@@ -76,8 +76,9 @@ std::optional<bool> decide_less_equal(const Dim& a, const Dim& b) {
   if (a.range().high <= b.range().low || a == b) return true;
   if (a.range().low > b.range().high) return false;
   if (has_huge_coefficient(a) || has_huge_coefficient(b)) return std::nullopt;
-  if (prove_not_negative(b - a)) return true;
-  if (prove_not_negative(a - b - 1)) return false;
+  const Dim slack = b - a;
+  if (prove_not_negative(slack)) return true;
+  if (prove_not_negative(-1 - slack)) return false;
   return std::nullopt;
 }
 

@@ -2,10 +2,12 @@
 #include "symbolic/polynomial.h"
 
 #include <algorithm>
-#include <iterator>
+#include <array>
+#include <span>
 #include <utility>
 
 #include "support/error.h"
+#include "symbolic/effort.h"
 #include "symbolic/interval.h"
 
 namespace opcast {
@@ -13,6 +15,8 @@ namespace {
 
 constexpr size_t kMostTerms = 4096;
 constexpr size_t kMostFactors = 64;
+
+thread_local uint64_t handled_terms = 0;
 
 // Sizes are int64 at run time, and wrap around as those do.
 int64_t wrapping_add(int64_t a, int64_t b) {
@@ -34,6 +38,53 @@ int compare_factors(const Term& a, const Term& b) {
     if (const int by_atom = compare(*a.factors[i], *b.factors[i])) return by_atom;
   }
   return 0;
+}
+
+// No two of the terms have the same factors.
+Dim from_sorted_terms(std::vector<Term> terms) {
+  handled_terms += terms.size();
+  std::erase_if(terms, [](const Term& term) { return term.coefficient == 0; });
+  if (terms.empty()) return 0;
+  if (terms.back().factors.empty()) return terms.back().coefficient;
+
+  auto polynomial = std::make_shared<Polynomial>();
+  polynomial->range = {0, 0};
+  for (const Term& term : terms) {
+    Interval range = {term.coefficient, term.coefficient};
+    polynomial->hash = mix_hash(polynomial->hash, static_cast<size_t>(term.coefficient));
+    for (const AtomPtr& factor : term.factors) {
+      range = range * factor->range;
+      polynomial->hash = mix_hash(polynomial->hash, factor->hash);
+    }
+    polynomial->range = polynomial->range + range;
+  }
+  polynomial->terms = std::move(terms);
+  return Dim(std::move(polynomial));
+}
+
+// a + b * factor. Both are in order already, so one merge does it.
+Dim add_multiple(const Dim& a, const Dim& b, int64_t factor) {
+  const std::array<Term, 2> constants = {Term{a.is_static() ? a.value() : 0, {}},
+                                         Term{b.is_static() ? b.value() : 0, {}}};
+  const auto view = [](const Dim& dim, const Term& constant) {
+    return dim.is_static() ? std::span(&constant, 1) : std::span(dim.polynomial()->terms);
+  };
+  const std::span<const Term> left = view(a, constants[0]);
+  const std::span<const Term> right = view(b, constants[1]);
+  std::vector<Term> terms;
+  terms.reserve(left.size() + right.size());
+  auto next = left.begin();
+  for (const Term& term : right) {
+    int place = 1;
+    while (next != left.end() && (place = compare_factors(*next, term)) < 0)
+      terms.push_back(*next++);
+    int64_t coefficient = wrapping_multiply(term.coefficient, factor);
+    if (place == 0) coefficient = wrapping_add(coefficient, next++->coefficient);
+    if (coefficient != 0) terms.push_back({coefficient, term.factors});
+  }
+  terms.insert(terms.end(), next, left.end());
+  require(terms.size() <= kMostTerms, "a size is too complex an expression");
+  return from_sorted_terms(std::move(terms));
 }
 
 }  // namespace
@@ -70,7 +121,10 @@ std::vector<Term> terms_of(const Dim& dim) {
   return {Term{dim.value(), {}}};
 }
 
+uint64_t terms_handled() { return handled_terms; }
+
 Dim from_terms(std::vector<Term> terms) {
+  handled_terms += terms.size();
   for (Term& term : terms) {
     require(term.factors.size() <= kMostFactors, "a size is too complex an expression");
     std::ranges::sort(term.factors,
@@ -85,26 +139,10 @@ Dim from_terms(std::vector<Term> terms) {
       merged.push_back(std::move(term));
     }
   }
-  std::erase_if(merged, [](const Term& term) { return term.coefficient == 0; });
-  if (merged.empty()) return 0;
-  if (merged.back().factors.empty()) return merged.back().coefficient;
-
-  auto polynomial = std::make_shared<Polynomial>();
-  polynomial->range = {0, 0};
-  for (const Term& term : merged) {
-    Interval range = {term.coefficient, term.coefficient};
-    polynomial->hash = mix_hash(polynomial->hash, static_cast<size_t>(term.coefficient));
-    for (const AtomPtr& factor : term.factors) {
-      range = range * factor->range;
-      polynomial->hash = mix_hash(polynomial->hash, factor->hash);
-    }
-    polynomial->range = polynomial->range + range;
-  }
-  polynomial->terms = std::move(merged);
-  return Dim(std::move(polynomial));
+  return from_sorted_terms(std::move(merged));
 }
 
-Dim from_atom(AtomPtr atom) { return from_terms({Term{1, {std::move(atom)}}}); }
+Dim from_atom(AtomPtr atom) { return from_sorted_terms({Term{1, {std::move(atom)}}}); }
 
 const Atom* as_atom(const Dim& dim) {
   if (dim.is_static() || dim.polynomial()->terms.size() != 1) return nullptr;
@@ -115,17 +153,16 @@ const Atom* as_atom(const Dim& dim) {
 Dim operator+(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return wrapping_add(a.value(), b.value());
   if (a == 0 || b == 0) return a == 0 ? b : a;
-  std::vector<Term> terms = terms_of(a);
-  std::ranges::move(terms_of(b), std::back_inserter(terms));
-  require(terms.size() <= kMostTerms, "a size is too complex an expression");
-  return from_terms(std::move(terms));
+  return add_multiple(a, b, 1);
 }
 
 Dim operator*(const Dim& a, const Dim& b) {
   if (a.is_static() && b.is_static()) return wrapping_multiply(a.value(), b.value());
   if (a == 1 || b == 1) return a == 1 ? b : a;
-  const std::vector<Term> left = terms_of(a);
-  const std::vector<Term> right = terms_of(b);
+  if (a.is_static()) return add_multiple(0, b, a.value());
+  if (b.is_static()) return add_multiple(0, a, b.value());
+  const std::vector<Term>& left = a.polynomial()->terms;
+  const std::vector<Term>& right = b.polynomial()->terms;
   require(left.size() * right.size() <= kMostTerms, "a size is too complex an expression");
   std::vector<Term> terms;
   for (const Term& x : left) {
@@ -139,6 +176,9 @@ Dim operator*(const Dim& a, const Dim& b) {
 }
 
 Dim operator-(const Dim& a) { return a * -1; }
-Dim operator-(const Dim& a, const Dim& b) { return a + -b; }
+
+Dim operator-(const Dim& a, const Dim& b) {
+  return b.is_static() ? a + -b : add_multiple(a, b, -1);
+}
 
 }  // namespace opcast
