@@ -27,7 +27,11 @@ void Builder::note(NoteKind kind, std::string message) {
 }
 
 const OriginPtr& Builder::origin() const { return state_->origin; }
-void Builder::set_origin(OriginPtr origin) { state_->origin = std::move(origin); }
+
+void Builder::set_origin(OriginPtr origin) {
+  ++state_->calls;
+  state_->origin = std::move(origin);
+}
 
 Value Builder::emit(Op op, Values inputs, Attributes attributes) {
   return emit_all(op, std::move(inputs), std::move(attributes)).front();

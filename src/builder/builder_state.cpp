@@ -5,6 +5,7 @@
 
 #include "builder/contents.h"
 #include "builder/fold.h"
+#include "builder/fold_arithmetic.h"
 #include "builder/no_op.h"
 #include "builder/ops.h"
 #include "support/error.h"
@@ -17,6 +18,26 @@ namespace {
 // Computed constants stay in memory as long as the graph does, so their total has a limit.
 constexpr uint64_t kMostFoldedBytes = uint64_t{128} << 20U;
 constexpr uint64_t kAlwaysFoldedBytes = 8192;
+// So has the work, since a sum can read millions of elements and keep one.
+constexpr double kMostFoldingWork = 0x1p27;
+constexpr double kAlwaysFoldedWork = 8192;
+
+// The elements or products that folding the node computes. A larger result is a recipe, or stays a
+// node.
+double folding_work(const Node& node) {
+  const auto count = [](Value value) {
+    return is_static(value.shape()) ? static_cast<double>(value.numel().value()) : 0;
+  };
+  if (has_trait(node.op, kReduction)) return count(node.input(0));
+  const double results = count(node.output());
+  if (node.op == Op::MatMul) return results * static_cast<double>(node.input(0).dim(-1).value());
+  return results <= kMostComputedElements ? results : 0;
+}
+
+// A rule can emit a node for each unit of an argument, as that of diff(x, n) does. So while a front
+// end builds the graph, its values may grow past the first figure only by the second for each call.
+constexpr size_t kMostValuesAtOnce = 1'000'000;
+constexpr size_t kValuesForEachCall = 256;
 
 Value resolved(Value value) {
   while (value && value->replacement) value = Value(value->replacement);
@@ -73,7 +94,8 @@ Builder::State::State(Builder& builder, Graph& graph, Diagnostics& diagnostics, 
       diagnostics(diagnostics),
       builder_(builder),
       mode_(mode),
-      regions_{&graph.body} {
+      regions_{&graph.body},
+      is_front_end_(graph.value_count() == 0) {
   for (const Value parameter : graph.body.parameters) learn_sizes(parameter);
 }
 
@@ -111,6 +133,11 @@ void Builder::State::drop_nodes_since(size_t count) {
 
 Node* Builder::State::new_node(Op op, Values inputs, Attributes attributes, Types types) {
   require(!types.empty(), "a node has no results");
+  if (is_front_end_ && graph.value_count() > kMostValuesAtOnce + calls * kValuesForEachCall) {
+    throw UnsupportedError(
+        {{origin, "", cat("the model unrolls past the limit of ", kMostValuesAtOnce, " tensors"),
+          "check the counts that this call is given"}});
+  }
   Node* node = graph.new_node(op);
   while (!inputs.empty() && !inputs.back()) inputs.pop_back();
   node->inputs = resolved(std::move(inputs));
@@ -174,8 +201,11 @@ std::optional<Values> Builder::State::fold(const Node& node) {
   };
   if (node.inputs.empty() || !std::ranges::all_of(node.inputs, is_fixed)) return std::nullopt;
   if (node.op == Op::Shape) return std::nullopt;  // `fold_sizes` does it, and takes no name
+  const double work = folding_work(node);
+  if (work > kAlwaysFoldedWork && folding_work_ > kMostFoldingWork) return std::nullopt;
   std::optional<std::vector<Tensor>> tensors = fold_constants(node);
   if (!tensors) return std::nullopt;
+  if (tensors->front().elements().is_computed()) folding_work_ += work;
   uint64_t bytes = 0;
   for (const Tensor& tensor : *tensors) {
     if (tensor.elements().is_computed() && tensor.bytes() > kAlwaysFoldedBytes)

@@ -19,6 +19,7 @@ class Builder::State {
   Graph& graph;
   Diagnostics& diagnostics;
   OriginPtr origin;
+  size_t calls = 0;  // how often the origin was set
 
   // Builds into `region` while it lives; afterwards nothing in the region can be reused.
   class Scope {
@@ -74,12 +75,14 @@ class Builder::State {
   SizeMode mode_;
   const Rewriter* rewriter_ = nullptr;
   std::vector<Region*> regions_;  // the body first
+  bool is_front_end_;
   NodeTable constants_;
   NodeTable nodes_;
   SizeTable sizes_;
   Values named_;  // those given contents by `name_element`
   std::vector<Mark> marks_;
   uint64_t folded_bytes_ = 0;
+  double folding_work_ = 0;
 };
 
 }  // namespace opcast

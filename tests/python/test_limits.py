@@ -29,10 +29,21 @@ def graph(data):
     return with_record("2.14/tied.pt2", "model.json", data)
 
 
+# Each statement is one step to evaluate, but works on a size of a thousand terms.
+GROWING_SIZE = [
+    "n = torch.size(torch.nonzero(x), 0)",
+    "m = n",
+    *(f"m = torch.add(m, torch.floordiv(n, {i}))" for i in range(2, 1000)),
+    *["k = torch.add(m, m)"] * 20_000,
+    "return x",
+]
+
 GREEDY = {
     "too many pieces": (1, lambda: code("return torch.unbind(torch.expand(x, [1000000, 3]))")),
     "64 axes": (1, lambda: code(*["x = torch.unsqueeze(x, 0)"] * 200, "return x")),
     "3000000 steps": (1, lambda: code("a = [1]", *["a = torch.add(a, a)"] * 60, "return x")),
+    "within 3000000 steps": (1, lambda: code(*GROWING_SIZE)),
+    "1000000 tensors": (1, lambda: code("return torch.diff(torch.nonzero(x), 1000000000, 0)")),
     "5000000 tokens": (2, lambda: code("a = [" + "1," * 3_000_000 + "]")),
     "20000000 steps": (2, lambda: pickle(b"]Nq\x000" + b"h\0a" * 11_000_000)),
     "items in a list": (2, lambda: graph(b"[" + b"0," * 5_000_000)),

@@ -25,8 +25,9 @@ std::vector<Slot> changed_slots(Machine& machine, const Memory::Snapshot& start)
 }
 
 Attempt::Attempt(Machine& machine, Scope& scope)
-    : machine_(machine), scope_(scope), before_(scope), facts_(machine.facts.size()) {
-  machine.spend(1 + scope.size() / 16);
+    : machine_(machine), scope_(scope), facts_(machine.facts.size()) {
+  machine.spend();
+  scope.begin();
   machine.regions.push_back(machine.memory.snapshot());
   machine.heap.begin();
 }
@@ -36,14 +37,14 @@ Attempt::~Attempt() {
   machine_.memory.restore(machine_.regions.back());
   machine_.regions.pop_back();
   machine_.facts.resize(facts_);
-  scope_ = std::move(before_);
+  scope_.undo();
 }
 
 Picture Attempt::changes(bool with_new) {
   std::vector<Slot> slots = changed_slots(machine_, machine_.regions.back());
-  for (const auto& [name, datum] : scope_) {
-    const auto old = before_.find(name);
-    if (old == before_.end() ? with_new : !identical(old->second, datum)) {
+  for (const auto& [name, original] : scope_.originals()) {
+    const Datum* datum = scope_.find(name);
+    if (datum != nullptr && (original ? !identical(*original, *datum) : with_new)) {
       slots.push_back({Slot::Kind::Variable, 0, name});
     }
   }
@@ -53,7 +54,7 @@ Picture Attempt::changes(bool with_new) {
 }
 
 Form Attempt::describe(const Slot& slot) {
-  if (slot.kind == Slot::Kind::Variable) return script::describe(machine_, scope_.at(slot.name));
+  if (slot.kind == Slot::Kind::Variable) return script::describe(machine_, scope_.get(slot.name));
   if (slot.kind == Slot::Kind::Cell) return describe_contents(machine_, slot.cell());
   if (slot.kind == Slot::Kind::Tensor) return describe_contents(machine_, slot.tensor());
   const Datum* attribute = machine_.heap[slot.cell()].find(Arg(slot.name));
@@ -101,7 +102,7 @@ void install(Scope& scope, const Picture& forms, Machine& machine, Values leaves
   Rebuilder rebuilder(machine, std::move(leaves), first_new_cell);
   for (const auto& [slot, form] : forms) {
     if (slot.kind == Slot::Kind::Variable) {
-      scope[slot.name] = rebuilder.datum(form);
+      scope.set(slot.name, rebuilder.datum(form));
     } else if (slot.kind == Slot::Kind::Attribute) {
       Datum attribute = rebuilder.datum(form);
       machine.heap.change(slot.cell()).set(Arg(slot.name), std::move(attribute));

@@ -8,10 +8,9 @@
 #include <vector>
 
 #include "frontends/torchscript/form.h"
+#include "frontends/torchscript/scope.h"
 
 namespace opcast::script {
-
-using Scope = std::map<std::string, Datum, std::less<>>;
 
 // A place that code can change.
 struct Slot {
@@ -44,7 +43,6 @@ class Attempt {
  private:
   Machine& machine_;
   Scope& scope_;
-  Scope before_;
   size_t facts_;
 };
 

@@ -1,5 +1,7 @@
 #include "frontends/torchscript/control_flow.h"
 
+#include <algorithm>
+#include <exception>
 #include <utility>
 
 #include "aten/promotion.h"
@@ -59,7 +61,7 @@ void describe_the_rest(Machine& machine, Scope& scope, Side& side, const Picture
       }
     }
     for (const auto& [slot, form] : other) {
-      const bool exists = slot.kind != Slot::Kind::Variable || scope.contains(slot.name);
+      const bool exists = slot.kind != Slot::Kind::Variable || scope.find(slot.name) != nullptr;
       if (exists && !side.picture.contains(slot)) side.picture[slot] = attempt.describe(slot);
     }
   });
@@ -97,14 +99,18 @@ Values emit_if(Builder& b, Value condition, const Picture& forms, Side& yes, Sid
   return leaves;
 }
 
+Types loop_parameters(Builder& b, const Picture& forms) {
+  Types parameters = leaf_types(b, forms);
+  parameters.insert(parameters.begin(), {Type{DType::I64, {}}, Type{DType::Bool, {}}});
+  return parameters;
+}
+
 // Builds the body once for the forms so far, and returns how it leaves their slots and any others.
 Picture try_iteration(Machine& machine, Scope& scope, const LoopBody& body, SettledLoop& settled) {
   Builder& b = machine.builder;
-  Types parameters = leaf_types(b, settled.forms);
-  parameters.insert(parameters.begin(), {Type{DType::I64, {}}, Type{DType::Bool, {}}});
   Picture after;
   const Bookmark bookmark(b);
-  settled.region = b.region(parameters, [&](const Values& values) {
+  settled.region = b.region(loop_parameters(b, settled.forms), [&](const Values& values) {
     Attempt attempt(machine, scope);
     try {
       install(scope, settled.forms, machine, Values(values.begin() + 2, values.end()),
@@ -121,6 +127,48 @@ Picture try_iteration(Machine& machine, Scope& scope, const LoopBody& body, Sett
     return Values();
   });
   return after;
+}
+
+struct Sketched {
+  Picture after;
+  bool is_rough = false;  // because a loop inside did not settle
+};
+
+// A loop's first try is thrown away, unless it changes nothing. So the loops inside get one try
+// each, where settling them all would double the work at each level of nesting. Gives nothing if
+// such a rough try cannot be relied on.
+std::optional<Sketched> sketch_iteration(Machine& machine, Scope& scope, const LoopBody& body,
+                                         SettledLoop& settled) {
+  using Sketch = Machine::Sketch;
+  Bookmark bookmark(machine.builder);
+  machine.sketch = Sketch::Allowed;
+  Picture after;
+  std::exception_ptr failure;
+  try {
+    after = try_iteration(machine, scope, body, settled);
+  } catch (const Declined&) {
+    failure = std::current_exception();
+  } catch (const AlreadyRefused&) {
+    failure = std::current_exception();
+  } catch (const Raised&) {
+    failure = std::current_exception();
+  }
+  if (std::exchange(machine.sketch, Sketch::Off) != Sketch::Used) {
+    if (failure) std::rethrow_exception(failure);
+    return Sketched{std::move(after)};
+  }
+  const auto is_broken = [](const auto& entry) { return find_broken(entry.second) != nullptr; };
+  if (!failure && !bookmark.has_refusals() && std::ranges::none_of(after, is_broken))
+    return Sketched{std::move(after), true};
+  bookmark.roll_back();
+  return std::nullopt;
+}
+
+// Stands for the body of a loop inside a sketch, where only the types of its results matter.
+void pass_through(Builder& b, SettledLoop& settled) {
+  settled.region = b.region(loop_parameters(b, settled.forms), [](const Values& values) {
+    return Values(values.begin() + 1, values.end());
+  });
 }
 
 // An early try may be refused only because it takes the initial values for constants.
@@ -165,8 +213,9 @@ Datum choose(Machine& machine, const Arg& condition, const std::function<Datum()
   const Machine::Descent descent(machine);
   Scope scope;
   branch(
-      machine, scope, condition.tensor(), [&] { scope[""] = yes(); }, [&] { scope[""] = no(); });
-  return scope[""];
+      machine, scope, condition.tensor(), [&] { scope.set("", yes()); },
+      [&] { scope.set("", no()); });
+  return scope.get("");
 }
 
 Datum by_cases(Machine& machine, const Datum& datum,
@@ -185,9 +234,13 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
   SettledLoop settled;
   settled.first_new_cell = machine.heap.size();
   settled.forms = std::move(seed);
-  while (true) {
+  const bool is_in_sketch = machine.sketch != Machine::Sketch::Off;
+  for (bool may_sketch = !is_in_sketch && settled.forms.empty();; may_sketch = false) {
     Bookmark bookmark(b);
-    Picture after = try_iteration(machine, scope, body, settled);
+    std::optional<Sketched> sketch;
+    if (may_sketch) sketch = sketch_iteration(machine, scope, body, settled);
+    Picture after =
+        sketch ? std::move(sketch->after) : try_iteration(machine, scope, body, settled);
     // A write also puts in doubt the tensors of earlier tries, which no longer exist.
     std::erase_if(after, [&](const auto& entry) {
       const Slot& slot = entry.first;
@@ -197,7 +250,7 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
       for (auto& entry : after) forget_refused(entry.second);
     }
     b.set_origin(origin);
-    bool stable = after.size() == settled.forms.size();
+    bool stable = after.size() == settled.forms.size() && !(sketch && sketch->is_rough);
     for (auto& [slot, form] : settled.forms) {
       Form joined = unify(form, after.at(slot));
       stable = stable && same_layout(machine, start, form, joined);
@@ -218,6 +271,12 @@ SettledLoop settle(Machine& machine, Scope& scope, const LoopBody& body, Picture
       if (settled.forms.contains(slot)) continue;
       settled.initial[slot] = attempt.describe(slot);
       settled.forms[slot] = unify(settled.initial[slot], form);
+    }
+    if (is_in_sketch) {
+      machine.sketch = Machine::Sketch::Used;
+      settled.goes_on = false;
+      pass_through(b, settled);
+      return settled;
     }
   }
 }

@@ -62,10 +62,9 @@ Datum Interpreter::evaluate(Frame& frame, const Expression& expression) {
   const Machine::Descent descent(machine_);
   switch (expression.kind) {
     case Kind::Name: {
-      const auto found = frame.scope.find(expression.text);
-      if (found == frame.scope.end()) return global_name(expression.text);
-      return found->second.is(Datum::Kind::Either) ? machine_.refined(found->second)
-                                                   : found->second;
+      const Datum* found = frame.scope.find(expression.text);
+      if (found == nullptr) return global_name(expression.text);
+      return found->is(Datum::Kind::Either) ? machine_.refined(*found) : *found;
     }
     case Kind::Int:
       return Arg(expression.integer);
@@ -163,7 +162,8 @@ Datum Interpreter::evaluate_call(Frame& frame, const Expression& call) {
 // The calls that take a type, or that work on the evaluator's own terms.
 std::optional<Datum> Interpreter::special_form(Frame& frame, const Expression& call) {
   const std::vector<Expression>& operands = call.operands;
-  if (operands[0].kind != Kind::Name || frame.scope.contains(operands[0].text)) return std::nullopt;
+  if (operands[0].kind != Kind::Name || frame.scope.find(operands[0].text) != nullptr)
+    return std::nullopt;
   const std::string& name = operands[0].text;
   if (name == "uninitialized") return Datum::undefined();
   if (operands.size() != 3) return std::nullopt;

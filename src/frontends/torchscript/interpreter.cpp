@@ -56,11 +56,11 @@ Datum Interpreter::call(const Function& function, Data arguments, const Keywords
     if (given == nullptr && !parameter.value) {
       decline(cat(function.name, " is not given its argument ", parameter.name));
     }
-    frame.scope[parameter.name] = given != nullptr ? *given : evaluate_alone(*parameter.value);
+    frame.scope.set(parameter.name, given != nullptr ? *given : evaluate_alone(*parameter.value));
   }
   machine_.in_torch_nn = function.file->record.starts_with("code/__torch__/torch/nn/");
   execute(frame, function.body);
-  return frame.scope[kResult];
+  return frame.scope.get(kResult);
 }
 
 Datum Interpreter::call_method(const Datum& receiver, const std::string& name, Data arguments,

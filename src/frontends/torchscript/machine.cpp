@@ -1,5 +1,6 @@
 #include "frontends/torchscript/machine.h"
 
+#include <algorithm>
 #include <array>
 #include <memory>
 
@@ -7,6 +8,7 @@
 #include "builder/ops.h"
 #include "support/interrupt.h"
 #include "support/source_name.h"
+#include "symbolic/effort.h"
 
 namespace opcast::script {
 namespace {
@@ -15,6 +17,7 @@ namespace {
 constexpr size_t kMaxSteps = 3'000'000;
 constexpr size_t kMaxValues = 1'000'000;
 constexpr size_t kMaxDepth = 400;
+constexpr uint64_t kTermsPerStep = 4;
 
 // TorchScript writes c10's enums as bare integers.
 Arg decoded(const Parameter& parameter, const Arg& argument) {
@@ -38,10 +41,14 @@ Machine::Machine(Lowering& target, Dialect archive_dialect, const CallTyper& typ
       builder(target.builder()),
       memory(target.memory()),
       dialect(archive_dialect),
-      typer_(typer) {}
+      typer_(typer),
+      terms_paid_(terms_handled()) {}
 
 void Machine::spend(size_t steps) {
   poll_interrupt();
+  const uint64_t size_steps = (terms_handled() - terms_paid_) / kTermsPerStep;
+  terms_paid_ += size_steps * kTermsPerStep;
+  steps = std::min(steps, kMaxSteps + 1) + size_steps;
   if (builder.graph().value_count() > kMaxValues) {
     throw UnsupportedError(
         {{builder.origin(), "",
@@ -212,7 +219,7 @@ Arg Machine::truth(const Datum& datum) {
 
 void Machine::assume(Value condition, bool holds) {
   for (std::vector<std::pair<Value, bool>> pending{{condition, holds}}; !pending.empty();) {
-    spend();
+    spend(1 + facts.size() / 64);  // for looking through them
     const auto [value, is_true] = facts.emplace_back(pending.back());
     pending.pop_back();
     if (const Node* negation = value.produced_by(Op::Not)) {

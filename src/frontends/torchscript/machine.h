@@ -45,6 +45,9 @@ class Machine {
   // Where the model raises on a condition that the graph does not check.
   std::set<std::string> guards;
   std::map<std::pair<CellId, std::string>, FirstUse> attribute_uses;
+  // While a loop only finds out what it changes, the loops inside it need not settle.
+  enum class Sketch : uint8_t { Off, Allowed, Used };
+  Sketch sketch = Sketch::Off;
   bool has_eithers = false;  // so that most models need not look for them
   bool in_torch_nn = false;  // the running function is one of PyTorch's own layers
 
@@ -98,6 +101,7 @@ class Machine {
   Arg lower(const Schema& schema, const Args& arguments, const Origin& origin);
 
   const CallTyper& typer_;
+  uint64_t terms_paid_;  // of size expressions, which count as steps too
   size_t steps_ = 0;
   size_t depth_ = 0;
 };

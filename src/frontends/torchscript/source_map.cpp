@@ -3,13 +3,18 @@
 #include <algorithm>
 #include <charconv>
 #include <string_view>
+#include <utility>
 
 #include "support/error.h"
+#include "support/scan.h"
 
 namespace opcast::script {
 namespace {
 
-constexpr size_t kMaxSourceBytes = 1 << 20;
+// A short record can name one long text any number of times. Past these, lines are lost.
+constexpr size_t kMaxSourceBytes = 1 << 22;
+constexpr size_t kMaxNameBytes = 4096;
+constexpr size_t kMaxBytesRead = 1 << 26;
 
 // A trace records a stack, innermost first, as lines of "file(12): function".
 std::optional<Place> place_in_stack(std::string_view stack) {
@@ -20,7 +25,7 @@ std::optional<Place> place_in_stack(std::string_view stack) {
     const size_t close = frame.rfind("): ");
     const size_t open = frame.rfind('(', close);
     if (close == std::string_view::npos || open == std::string_view::npos) break;
-    Place place{std::string(frame.substr(0, open)), 0, {}};
+    Place place{std::string(frame.substr(0, std::min(open, kMaxNameBytes))), 0, {}};
     const char* end = frame.data() + close;
     if (std::from_chars(frame.data() + open + 1, end, place.line).ptr != end) break;
     if (place.line == 0) break;
@@ -65,32 +70,48 @@ const Place* SourceMap::find(size_t offset) {
   return range.place->file.empty() ? nullptr : &*range.place;
 }
 
-std::string SourceMap::text_of(const Pickled& text) const {
-  if (strings_ == nullptr) return text.text.substr(0, kMaxSourceBytes);
-  const auto lookup = [&](const Pickled& index) {
-    const auto position = static_cast<size_t>(index.integer);
-    return position < strings_->items.size() ? std::string_view(strings_->items[position]->text)
-                                             : std::string_view();
-  };
-  if (text.kind == Pickled::Kind::Int) return std::string(lookup(text).substr(0, kMaxSourceBytes));
+std::string SourceMap::text_of(const Pickled& text) {
   std::string joined;
-  for (const Pickled* index : text.items) {
-    joined += lookup(*index).substr(0, kMaxSourceBytes - joined.size());
-  }
+  const auto append = [&](const Pickled& piece) {
+    const auto index = static_cast<size_t>(piece.integer);
+    if (strings_ != nullptr && index >= strings_->items.size()) return;
+    const std::string& part = strings_ != nullptr ? strings_->items[index]->text : piece.text;
+    joined.append(part, 0, kMaxSourceBytes - joined.size());
+  };
+  if (bytes_read_ > kMaxBytesRead) return joined;
+  if (strings_ == nullptr || text.kind == Pickled::Kind::Int) append(text);
+  for (const Pickled* piece : text.items) append(*piece);
+  bytes_read_ += joined.size() + text.items.size();
   return joined;
 }
 
-Place SourceMap::resolve(const Range& range) const {
-  const std::string text = text_of(*range.source->items[0]);
-  if (const std::optional<Place> traced = place_in_stack(text)) return *traced;
+const SourceMap::Source& SourceMap::source_of(const Pickled& source) {
+  const auto [entry, is_new] = sources_.try_emplace(&source);
+  Source& known = entry->second;
+  if (!is_new) return known;
+  std::string text = text_of(*source.items[0]);
+  known.traced = place_in_stack(text);
+  if (known.traced) return known;
+  known.file = text_of(*source.items[1]).substr(0, kMaxNameBytes);
+  known.line_starts = {0};
+  for (size_t i = 0; i < text.size(); ++i) {
+    if (text[i] == '\n') known.line_starts.push_back(i + 1);
+  }
+  known.text = std::move(text);
+  return known;
+}
+
+Place SourceMap::resolve(const Range& range) {
+  constexpr size_t kShownBytes = 200;
+  const Source& source = source_of(*range.source);
+  if (source.traced) return *source.traced;
   const auto start = static_cast<size_t>(range.start);
   const int64_t first_line = range.source->items[2]->integer;
-  if (start >= text.size() || first_line < 0 || first_line > INT32_MAX) return {};
-  const size_t begin = text.find_first_not_of(" \t", text.rfind('\n', start) + 1);
-  if (begin == std::string::npos) return {};
-  return {text_of(*range.source->items[1]),
-          first_line + std::count(text.begin(), text.begin() + range.start, '\n'),
-          text.substr(begin, std::min<size_t>(text.find('\n', begin) - begin, 200))};
+  if (start >= source.text.size() || first_line < 0 || first_line > INT32_MAX) return {};
+  const auto line = std::ranges::upper_bound(source.line_starts, start) - 1;
+  const std::string_view rest = std::string_view(source.text).substr(*line, 2 * kShownBytes);
+  return {source.file, first_line + (line - source.line_starts.begin()),
+          std::string(trimmed(rest.substr(0, rest.find('\n'))).substr(0, kShownBytes))};
 }
 
 }  // namespace opcast::script

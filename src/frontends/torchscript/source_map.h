@@ -34,12 +34,22 @@ class SourceMap {
     std::optional<Place> place;
   };
 
-  std::string text_of(const Pickled& text) const;
-  Place resolve(const Range& range) const;
+  // Many ranges lie in one source, which is read once for all of them.
+  struct Source {
+    std::string text, file;
+    std::optional<Place> traced;
+    std::vector<size_t> line_starts;
+  };
+
+  std::string text_of(const Pickled& text);
+  const Source& source_of(const Pickled& source);
+  Place resolve(const Range& range);
 
   PickledPtr record_;
   const Pickled* strings_ = nullptr;  // from torch 1.12, texts are indices into this
   std::map<size_t, Range> ranges_;
+  std::map<const Pickled*, Source> sources_;
+  size_t bytes_read_ = 0;
 };
 
 }  // namespace opcast::script

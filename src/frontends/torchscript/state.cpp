@@ -141,7 +141,7 @@ Datum run_first_or_later_call(const StatefulCall& call) {
   }
   const Value started = machine.lowering.add_state(kStarted, Type{DType::Bool, {}});
   Scope scope;
-  const auto first_call = [&] { scope[kResult] = call.run(); };
+  const auto first_call = [&] { scope.set(kResult, call.run()); };
   const auto later_call = [&] {
     install(scope, forms, machine, states, 0);
     first_call();
@@ -149,7 +149,7 @@ Datum run_first_or_later_call(const StatefulCall& call) {
   branch(machine, scope, started, later_call, first_call);
   set_states(call, forms);
   machine.lowering.set_state(kStarted, machine.builder.integer(1, DType::Bool));
-  return scope[kResult];
+  return scope.get(kResult);
 }
 
 // Whether an attribute was given a new list of the items that it had.

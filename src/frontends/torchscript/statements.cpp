@@ -27,10 +27,10 @@ bool only_warns_once(const Statement& statement) {
 
 // The condition of an Either that `expression` reads, or null. Modules can wait until their call.
 Value undecided_in(const Machine& machine, const Scope& scope, const Expression& expression) {
-  const auto found =
-      expression.kind == Expression::Kind::Name ? scope.find(expression.text) : scope.end();
-  if (found != scope.end()) {
-    const Datum datum = machine.refined(found->second);
+  const Datum* found =
+      expression.kind == Expression::Kind::Name ? scope.find(expression.text) : nullptr;
+  if (found != nullptr) {
+    const Datum datum = machine.refined(*found);
     if (!datum.is(Datum::Kind::Either)) return {};
     const Cell* object = machine.cell_of(datum.items()[1], Cell::Kind::Object);
     return object != nullptr && object->type->base == "Module" ? Value()
@@ -103,7 +103,7 @@ void Interpreter::execute(Frame& frame, const Statement& statement) {
       evaluate(frame, statement.value);
       return;
     case Statement::Kind::Return:
-      frame.scope[kResult] = evaluate(frame, statement.value);
+      frame.scope.set(kResult, evaluate(frame, statement.value));
       return;
     case Statement::Kind::If:
       return execute_if(frame, statement);
@@ -159,7 +159,8 @@ void Interpreter::execute_with(Frame& frame, const Statement& statement) {
 
 void Interpreter::assign(Frame& frame, const Expression& target, const Datum& value) {
   if (target.kind == Expression::Kind::Name) {
-    if (frame.scope.insert_or_assign(target.text, value).second) frame.born.push_back(target.text);
+    if (frame.scope.find(target.text) == nullptr) frame.born.push_back(target.text);
+    frame.scope.set(target.text, value);
   } else if (target.kind == Expression::Kind::Tuple) {
     const Data items = unpack(machine_, value, target.operands.size());
     for (size_t i = 0; i < items.size(); ++i) assign(frame, target.operands[i], items[i]);
@@ -180,7 +181,7 @@ void Interpreter::mark_refused(Frame& frame, const Statement& statement) {
   Strings names;
   if (statement.target) collect_names(*statement.target, names);
   if (statement.kind == Statement::Kind::Return) names.emplace_back(kResult);
-  for (const std::string& name : names) frame.scope[name] = Datum::broken();
+  for (const std::string& name : names) frame.scope.set(name, Datum::broken());
   for (const Statement& inner : statement.body) mark_refused(frame, inner);
   for (const Statement& inner : statement.otherwise) mark_refused(frame, inner);
 }
