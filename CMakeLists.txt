@@ -81,7 +81,7 @@ endif()
 file(GLOB_RECURSE test_sources CONFIGURE_DEPENDS tests/core/*.cpp)
 if(OPCAST_TESTS AND test_sources)
   find_package(GTest REQUIRED)
-  add_executable(core_tests ${test_sources})
+  add_executable(core_tests ${test_sources} src/cli/op_samples.cpp)
   target_include_directories(core_tests PRIVATE tests/core)
   # Tests find their files relative to the repository's root, which is their working directory.
   target_link_libraries(core_tests PRIVATE opcast_core GTest::gmock GTest::gtest_main)

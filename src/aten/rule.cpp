@@ -4,6 +4,8 @@
 #include <set>
 #include <utility>
 
+#include "aten/parts/operand_checks.h"
+
 namespace opcast {
 
 #define FAMILY(name) void add_##name##_rules(LoweringRules& rules);
@@ -144,6 +146,7 @@ const LoweringRules& lowering_rules() {
 Arg apply_rule(const Call& call) {
   const Rule* rule = lowering_rules().find(call);
   if (rule == nullptr) decline(cat("opcast has no rule for ", call.schema().full_name()));
+  check_operands(call);
   return (*rule)(call);
 }
 

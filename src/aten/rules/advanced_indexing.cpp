@@ -142,6 +142,7 @@ Arg lower_index_put(const Call& c) {
 
 // Where their mask is false, the two masked ops below may be given indices out of range.
 Values clamped_indices(const Call& c) {
+  require(c.tensor("mask").dtype() == DType::Bool, "the mask must hold bools");
   Values indices = c["indices"].tensors();
   for (int64_t axis = 0; axis < std::ssize(indices); ++axis) {
     const Dim& size = c.self().dim(axis);
@@ -159,8 +160,8 @@ Arg lower_masked_index(const Call& c) {
 
 Arg lower_masked_index_put(const Call& c) {
   if (c.self().numel() == 0) return c.self();
-  return index_put(c.self(), clamped_indices(c), where(c.tensor("mask"), c.tensor("values"), 0),
-                   true);
+  const Values indices = clamped_indices(c);
+  return index_put(c.self(), indices, where(c.tensor("mask"), c.tensor("values"), 0), true);
 }
 
 }  // namespace

@@ -140,6 +140,10 @@ Value einsum_node(const Term& a, const Term& b, const std::string& labels) {
 Term contract(const Call& c, Term a, Term b, const std::string& needed) {
   drop_broadcast_axes(a, b);
   drop_broadcast_axes(b, a);
+  for (const char label : filtered(a.labels, b.labels, true)) {
+    const Dims sizes = {a.value.dim(axis_of(a, label)), b.value.dim(axis_of(b, label))};
+    require(!is_static(sizes) || sizes[0] == sizes[1], "a label stands for two different sizes");
+  }
   sum_unneeded(a, needed + b.labels);
   sum_unneeded(b, needed + a.labels);
   const std::string labels = filtered(needed, a.labels + b.labels, true);

@@ -84,8 +84,9 @@ Arg margin_ranking(const Call& c) {
 }
 
 Arg triplet_margin(const Call& c) {
+  const Values x = promoted(c.builder(), {c.at(0), c.at(1), c.at(2)});
   const auto distance = [&](size_t a, size_t b) {
-    return c.call("pairwise_distance", {c.at(a), c.at(b), c["p"], c["eps"]});
+    return c.call("pairwise_distance", {x[a], x[b], c["p"], c["eps"]});
   };
   const Value near = distance(0, 1);
   Value far = distance(0, 2);
@@ -151,22 +152,28 @@ Arg cross_entropy(const Call& c) {
 // Samples as the rows of a matrix, also if there is only one.
 Value as_rows(Value x) { return x.rank() == 2 ? x : reshape(x, {1, x.numel()}); }
 
+Value class_numbers(const Call& c) {
+  require(c.tensor("target").dtype() == DType::I64, "the target must be int64");
+  return c.tensor("target");
+}
+
 Arg multi_margin(const Call& c) {
   const Value x = as_rows(widened(c.self()));
-  const Value classes = flatten(c.tensor("target"));
+  const Value classes = flatten(class_numbers(c));
   const Value own = unsqueeze(score_of(x, classes), {1});
   Value gaps = maximum(x - own + c["margin"].number(), 0);
   if (is_number(c["p"], 2)) gaps = square(gaps);
   gaps = where(equal(unsqueeze(classes, {1}), iota(c.builder(), x.dim(1))), 0, gaps);
   Value losses = mean_over(gaps, {1});
-  if (c.has("weight")) losses = losses * gather(flatten(widened(c.tensor("weight"))), classes, 0);
+  if (c.has("weight"))
+    losses = losses * gather(flatten(cast(c.tensor("weight"), x.dtype())), classes, 0);
   return cast(reduced(c, reshape(losses, c.tensor("target").shape())), c.self().dtype());
 }
 
 // The loss, and which classes are targets. A sample's list of targets ends at the first negative.
 Args multilabel_margin(const Call& c) {
   const Value x = as_rows(widened(c.self()));
-  const Value target = as_rows(c.tensor("target"));
+  const Value target = as_rows(class_numbers(c));
   const Value listed = equal(cumsum(cast(less(target, 0), DType::I64), 1), 0);
   const Value names = equal(unsqueeze(target, {2}), iota(c.builder(), x.dim(1)));
   const Value is_target = reduce_any(logical_and(names, unsqueeze(listed, {2})), {1});

@@ -61,6 +61,8 @@ Value outer_product(const Call& c, Value column, Value row) {
 
 Value contract(Value a, Value b, Ints a_axes, Ints b_axes) {
   require(a_axes.size() == b_axes.size(), "the two lists of axes differ in length");
+  require(a.dtype() == b.dtype(), "PyTorch takes its operands in one dtype",
+          "convert one of them with .to(dtype)");
   Dims a_shape = a.shape();
   Dims b_shape = b.shape();
   for (size_t i = 0; i < a_axes.size(); ++i) {

@@ -132,6 +132,10 @@ LayerResult fused_layer(Cell cell, Value x, const Values& initial,
   Values hidden_weights;
   Values biases;
   for (const Weights& w : directions) {
+    require(w.input.rank() == 2 && w.hidden.rank() == 2 &&
+                !known_different(w.input.dim(0), w.hidden.dim(0)) &&
+                !known_different(w.input.dim(1), x.dim(2)),
+            "the weights do not fit the input");
     input_weights.push_back(in_onnx_order(cell, w.input));
     hidden_weights.push_back(in_onnx_order(cell, w.hidden));
     if (!w.input_bias) continue;

@@ -30,6 +30,10 @@ Arg lower_slice(const Call& c) {
 
 // x with the positions start, start + step, ... of an axis taken from `part`.
 Value with_part(Value x, int64_t axis, const Dim& start, const Dim& step, Value part) {
+  require(part.rank() == x.rank(), "src has another rank than the slice");
+  for (int64_t other = 0; other < x.rank(); ++other)
+    require(other == axis || !known_different(part.dim(other), x.dim(other)),
+            "src has another shape than the slice");
   const Dim length = part.dim(axis);
   if (length == 0) return x;
   Builder& b = x.builder();
@@ -50,7 +54,6 @@ Arg lower_slice_scatter(const Call& c) {
   const Value x = c.self();
   const int64_t axis = c.axis("dim", x);
   const Dim start = clamped_bound(c["start"].value_or(0).dim(), x.dim(axis));
-  require(c.tensor("src").rank() == x.rank(), "src has another rank than the slice");
   return with_part(x, axis, start, c["step"].dim(), cast(c.tensor("src"), x.dtype()));
 }
 

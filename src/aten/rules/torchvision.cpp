@@ -10,6 +10,8 @@ namespace {
 Arg lower_nms(const Call& c) {
   Builder& b = c.builder();
   const Value given = c.tensor("dets");
+  require(given.rank() == 2 && c.tensor("scores").rank() == 1,
+          "expected a table of boxes and a vector of scores");
   if (given.dim(0) == 0) return iota(b, 0);
   const double threshold = c["iou_threshold"].number();
   require(threshold >= 0, "the overlap threshold is negative");
