@@ -14,6 +14,7 @@ LOWEST_OPSET = 7
 DTYPES = {
     **{name: name for name in ("bool", "uint8", "int8", "int16", "int32", "int64")},
     **{name: name for name in ("uint16", "uint32", "uint64", "float16", "bfloat16")},
+    **{name: name for name in ("int4", "uint4")},
     "float": "float32",
     "double": "float64",
     "float8e4m3fn": "float8_e4m3fn",

@@ -1,162 +1,167 @@
-"""Runs each operator version on each dtype in a real runtime, and writes data/kernels/NAME.txt.
+"""Writes data/kernels/NAME.txt with the prober of `opcast probe`, on the installed toolchain.
 
-A kernel is listed if it gives the right values on ordinary data. Further trials find the kinds of
-value on which it does not. With operator names, prints the findings for those and writes nothing.
+With operator names, prints the findings for those and writes nothing.
 """
 
 import argparse
-import multiprocessing
-import warnings
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import cache
-from multiprocessing.connection import Connection
+import importlib.metadata
+import json
+import re
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
 
-import numpy as np
-from onnx_schemas import ROOT, Version, dtypes_of, principal_parameter, versions
-from probe.models import build_model, declare_outputs, expected_outputs
-from probe.runtimes import RUNTIMES, Runtime
-from probe.samples import SAMPLES, Array, Sample
-from probe.values import trials
+import onnx
+from onnx import defs
+from onnx_schemas import ROOT, dtypes_of, principal_parameter, versions
 
-SECONDS_PER_PROBE = 120
-TOLERANCES = {"float16": 2e-2, "bfloat16": 1e-1, "float32": 1e-4, "float64": 1e-9}
-# The reference computes these in float32 at best, as the specification has it.
-SINGLE_PRECISION = (
-    "Erf Gelu Selu Elu Celu LeakyRelu HardSigmoid HardSwish LayerNormalization GroupNormalization "
-    "RMSNormalization BatchNormalization InstanceNormalization Attention"
-)
+from opcast._probe.findings import Findings
+from opcast._probe.judge import Judge
+from opcast._probe.samples import SAMPLES
+from opcast._probe.survey import Survey
+from opcast._probe.versions import Kernel
+from opcast._run.runner import Runner, builtin_command
 
-
-@dataclass(frozen=True)
-class Probe:
-    version: Version
-    dtype: str
-
-
-def agrees(sample: Sample, dtype: str, got: Array, wanted: Array) -> bool:
-    if wanted.dtype.name == "bfloat16":
-        wanted = wanted.astype(np.float32)
-    if got.shape != wanted.shape or got.dtype != wanted.dtype:
-        return False
-    if sample.random or wanted.dtype.kind != "f":
-        return sample.random or np.array_equal(got, wanted)
-    tolerance = TOLERANCES.get(dtype, 1e-4)
-    if sample.op in SINGLE_PRECISION.split() or wanted.dtype != np.float64:
-        tolerance = max(tolerance, 1e-6)
-    return bool(np.allclose(got, wanted, tolerance, tolerance, equal_nan=True))
+DISTRIBUTIONS = {
+    "onnxruntime": "onnxruntime",
+    "onnxruntime-cuda": "onnxruntime-gpu",
+    "opencv": "opencv-python-headless",
+    "openvino": "openvino",
+    "qnn": "onnxruntime-qnn",
+    "tensorrt": "tensorrt-rtx",
+}
+ABSENT = ("int16", "uint16", "uint32", "uint64", "float64")  # from TensorRT
+# Reads the kernels of an onnxruntime, which need not be the one that this process has loaded.
+REGISTRY = """
+import json
+from onnxruntime.capi._pybind_state import get_all_opkernel_def
+kernels = [k for k in get_all_opkernel_def() if not k.domain]
+print(json.dumps([[k.provider, k.op_name, *k.version_range, k.type_constraints] for k in kernels]))
+"""
 
 
-@cache
-def expected(op: str, dtype: str, trial: str) -> list[Array]:
-    return list(expected_outputs(SAMPLES[op], dtype, trial))
+def registered_kernels(provider: str, prefix: list[str]) -> list[Kernel]:
+    """Those in a provider's registry. `prefix` is a command that chooses the onnxruntime."""
+    output = subprocess.check_output([*prefix, sys.executable, "-c", REGISTRY])
+    entries: list[Any] = [entry[1:] for entry in json.loads(output) if entry[0] == provider]
+    kernels = []
+    for version in versions():
+        op, since = version.schema.name, version.schema.since_version
+        parameter = principal_parameter(version.schema)
+        types = [
+            name
+            for entry_op, first, last, constraints in entries
+            # A kernel whose range has no end serves only the operator version that it starts at.
+            if entry_op == op and (since == first or first < since <= last < 2**31 - 1)
+            for name in constraints.get(parameter.type_str, parameter.types)
+        ]
+        dtypes = dtypes_of(re.findall(r"tensor\(\w+\)", " ".join(types)))
+        kernels += [Kernel(op, version.first, version.last, dtype) for dtype in dtypes]
+    return kernels
 
 
-def passes(runtime: Runtime, probe: Probe, trial: str) -> bool:
-    sample = SAMPLES[probe.version.schema.name]
-    try:
-        wanted = expected(sample.op, probe.dtype, trial)
-        model, feeds = build_model(sample, probe.dtype, trial, probe.version.first)
-        declare_outputs(model, wanted)
-        got = runtime.run(model, feeds)
-    except Exception:  # Each runtime has its own; what cannot be checked is not listed.
-        return False
-    return all(agrees(sample, probe.dtype, *pair) for pair in zip(got, wanted, strict=True))
-
-
-def work(runtime: Runtime, probes: list[Probe], pipe: Connection) -> None:
-    warnings.simplefilter("ignore")
-    for probe in probes:
-        plain, *others = trials(SAMPLES[probe.version.schema.name], probe.dtype)
-        if passes(runtime, probe, plain):
-            pipe.send([trial for trial in others if not passes(runtime, probe, trial)])
-        else:
-            pipe.send(None)
-
-
-def defects(runtime: Runtime, probes: list[Probe]) -> Iterator[list[str] | None]:
-    """For each probe its failed trials, or None for no kernel. A crash or hang counts as none."""
-    done = 0
-    while done < len(probes):
-        ours, theirs = multiprocessing.Pipe(duplex=False)
-        worker = multiprocessing.get_context("fork").Process(
-            target=work, args=(runtime, probes[done:], theirs)
-        )
-        worker.start()
-        theirs.close()
-        try:
-            while done < len(probes):
-                done += 1
-                if not ours.poll(SECONDS_PER_PROBE):
-                    raise EOFError
-                yield ours.recv()
-        except EOFError:
-            yield None
-        finally:
-            worker.kill()
-            worker.join()
-
-
-def is_expanded(runtime: Runtime, version: Version, dtype: str) -> bool:
-    """Whether the runtime could only expand the operator's definition, for an uncommon dtype.
+def onnxruntime_kernels(survey: Survey, registered: list[Kernel]) -> list[Kernel]:
+    """Leaves out what it could run only by expanding an operator's definition, on a rare dtype.
 
     That loads at some of the version's opsets and not at others, and takes no care over overflow.
     """
-    schema = version.schema
-    is_function = schema.has_function or schema.has_context_dependent_function
-    if not is_function or runtime.registered is None:
-        return False
-    return dtype not in ("float16", "float32", *runtime.registered(version))
+    listed = {(kernel.op, kernel.first, kernel.dtype) for kernel in registered}
+
+    def is_wanted(kernel: Kernel) -> bool:
+        schema = defs.get_schema(kernel.op, kernel.first)
+        is_function = schema.has_function or schema.has_context_dependent_function
+        is_listed = (kernel.op, kernel.first, kernel.dtype) in listed
+        return not is_function or is_listed or kernel.dtype in ("float16", "float32")
+
+    return survey.candidates(is_wanted)
 
 
-def kernel_lines(runtime: Runtime, ops: list[str]) -> list[str]:
-    chosen = [v for v in versions() if not ops or v.schema.name in ops]
-    probes = [
-        Probe(version, dtype)
-        for version in chosen
-        if version.schema.name in SAMPLES
-        for dtype in dtypes_of(list(principal_parameter(version.schema).types))
-        if "float8" not in dtype and dtype not in runtime.ignored_dtypes
-        if not is_expanded(runtime, version, dtype)
-    ]
-    found: dict[Version, dict[str, list[str]]] = {v: defaultdict(list) for v in chosen}
-    for probe, failed in zip(probes, defects(runtime, probes), strict=True):
-        for column in [] if failed is None else ["runs", *failed]:
-            found[probe.version][column].append(probe.dtype)
-    rows: list[tuple[str, int, int, str]] = []
-    for version, columns in found.items():
-        op, first = version.schema.name, version.first
-        if runtime.registered:
-            registered = runtime.registered(version)
-            columns["runs"] += [d for d in registered if op not in SAMPLES or "float8" in d]
-            if "float16" in columns["runs"] and "float16" not in registered:
-                columns["unrounded"] = ["float16"]
-        if not columns["runs"]:
-            continue
-        text = " ".join(f"{name}={','.join(dtypes)}" for name, dtypes in columns.items())
-        if rows and (rows[-1][0], rows[-1][2] + 1, rows[-1][3]) == (op, first, text):
-            first = rows.pop()[1]
-        rows.append((op, first, version.last, text))
-    return [" ".join(map(str, row)) for row in rows]
+def add_from_registry(findings: Findings, registered: list[Kernel], ops: list[str]) -> None:
+    """Adds what has no probe, and marks the float16 kernels that are float32 between casts."""
+    listed = {(kernel.op, kernel.first, kernel.dtype) for kernel in registered}
+    for kernel, defects in findings.kernels.items():
+        if kernel.dtype == "float16" and (kernel.op, kernel.first, kernel.dtype) not in listed:
+            defects.append("unrounded")
+    for kernel in registered:
+        is_wanted = (not ops or kernel.op in ops) and kernel.first <= findings.highest_opset
+        if is_wanted and (kernel.op not in SAMPLES or "float8" in kernel.dtype):
+            last = min(kernel.last, findings.highest_opset)
+            findings.kernels[Kernel(kernel.op, kernel.first, last, kernel.dtype)] = []
+
+
+def add_tensorrt_plugins(survey: Survey) -> None:
+    """TensorRT has these and its sibling does not, so the profile alone says where they apply."""
+    found, ops = survey.findings, ("DeformConv", "NonMaxSuppression", "NonZero", "RoiAlign")
+    floats = survey.candidates(lambda k: k.op in ops and k.dtype in ("float16", "float32"))
+    found.kernels |= {kernel: [] for kernel in floats}
+    conditions = found.avoided.get("ScatterElements", [])
+    conditions[:] = [condition for condition in conditions if not condition.startswith("reduction")]
+
+
+def cuda_kernels() -> list[Kernel]:
+    """The providers start before they list kernels, so idle functions stand in for NVIDIA's."""
+    folder = importlib.metadata.distribution("onnxruntime-gpu").locate_file("onnxruntime/capi")
+    providers = [f"{folder}/libonnxruntime_providers_{name}.so" for name in ("cuda", "tensorrt")]
+    listing = subprocess.check_output(["readelf", "-W", "--dyn-syms", *providers], text=True)
+    names = re.findall(r"UND ((?:cu[a-zA-Z]|create[A-Z]|get[A-Z])\w*)", listing)
+    source = "".join(f"long {name}(void) {{ return 0; }}\n" for name in set(names))
+    with tempfile.TemporaryDirectory() as scratch:
+        command = ["cc", "-shared", "-fPIC", "-xc", "-", "-o", f"{scratch}/idle.so"]
+        subprocess.run(command, input=source, text=True, check=True)
+        for library in ("libcuda.so.1", "libnvinfer.so.10", "libnvonnxparser.so.10"):
+            Path(scratch, library).symlink_to("idle.so")
+        # PyTorch brings the rest of CUDA's libraries.
+        folders = [scratch, *map(str, Path(onnx.__file__).parents[1].glob("nvidia/*/lib"))]
+        libraries = [f"LD_LIBRARY_PATH={':'.join(folders)}", f"LD_PRELOAD={scratch}/idle.so"]
+        return registered_kernels("CUDAExecutionProvider", ["env", *libraries])
+
+
+def measure(name: str, ops: list[str], journal: Path | None) -> Findings:
+    if name == "onnxruntime-cuda":
+        return Findings(
+            kernels={kernel: [] for kernel in cuda_kernels() if not ops or kernel.op in ops}
+        )
+    with Runner(builtin_command(name), name, patience=120) as runner:
+        survey = Survey(Judge(runner, journal, name), ops)
+        if name == "onnxruntime":
+            # The variants and the chains take their right results from it.
+            registered = registered_kernels("CPUExecutionProvider", [])
+            survey.find_opsets()
+            survey.find_kernels(onnxruntime_kernels(survey, registered))
+            add_from_registry(survey.findings, registered, ops)
+            return survey.findings
+        if name == "tensorrt":
+            # Compiling shows nothing of rounding, so bfloat16 can be probed like any other dtype.
+            survey.find_opsets()
+            survey.find_kernels(survey.candidates(lambda kernel: kernel.dtype not in ABSENT))
+            survey.find_variants()
+            add_tensorrt_plugins(survey)
+            return survey.findings
+        return survey.run()
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("runtime", choices=RUNTIMES)
+    parser.add_argument("runtime", choices=DISTRIBUTIONS)
     parser.add_argument("ops", nargs="*")
+    parser.add_argument("--journal", type=Path, help="keeps verdicts for the next run")
     arguments = parser.parse_args()
-    runtime = RUNTIMES[arguments.runtime]()
-    text = "\n".join(kernel_lines(runtime, arguments.ops)) + "\n"
+    findings = measure(arguments.runtime, arguments.ops, arguments.journal)
     if arguments.ops:
-        print(text, end="")
+        print(findings.table(), end="")
         return
+    package = DISTRIBUTIONS[arguments.runtime]
     header = (
-        f"# Measured on {arguments.runtime} {runtime.version} "
-        "by tools/probe_runtime.py; do not edit.\n"
-        "# OP FIRST LAST, the dtypes that it runs on, then those that show each defect.\n"
+        f"# Measured on {package} {importlib.metadata.version(package)} "
+        "by tools/probe_runtime.py; do not edit.\n# docs/probing.md describes the lines.\n"
     )
-    (ROOT / f"data/kernels/{arguments.runtime}.txt").write_text(header + text)
+    (ROOT / f"data/kernels/{arguments.runtime}.txt").write_text(header + findings.table())
+    print(
+        f"for the profile: opsets {findings.lowest_opset} to {findings.highest_opset}",
+        findings.limits,
+    )
 
 
 if __name__ == "__main__":

@@ -17,6 +17,7 @@ using Words = std::vector<std::string>;
 
 constexpr PythonCommand kPythonCommands[] = {
     {"verify", "opcast._verify.command", "Compare an ONNX file with its model by running both"},
+    {"probe", "opcast._probe.command", "Measure a toolchain, and write its profile"},
 };
 
 const PythonCommand* find_python_command(const std::string& name) {

@@ -70,6 +70,19 @@ std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options,
   return std::nullopt;
 }
 
+// Compiles at an opset above the default. The note that says so is no assumption, so `strict`
+// lets it pass.
+Compiled step_up(const FrontEnd& model, CompileOptions options, int usual, int opset,
+                 const Refusal& cause) {
+  options.opset = opset;
+  Compiled compiled = compile_once(model, options);
+  compiled.notes.push_back({NoteKind::Opset,
+                            cat("the file is at opset ", opset, " and not the default ", usual,
+                                ", so older runtimes may not load it: ", cause.reason),
+                            cause.origin});
+  return compiled;
+}
+
 }  // namespace
 
 Strings pass_names() {
@@ -137,6 +150,7 @@ Compiled compile(const FrontEnd& model, const CompileOptions& options) {
     }
     const std::optional<int> works = search_opsets(model, options, candidates);
     if (!works) throw;
+    if (!options.opset) return step_up(model, options, asked, *works, error.refusals().at(0));
     std::vector<Refusal> refusals = error.refusals();
     for (Refusal& refusal : refusals) {
       refusal.advice = cat(

@@ -3,6 +3,9 @@
 #include <algorithm>
 #include <utility>
 
+#include "legalise/float_quantization.h"
+#include "legalise/half_constants.h"
+#include "legalise/plain_axes.h"
 #include "legalise/ranges.h"
 #include "legalise/search.h"
 #include "legalise/spelling.h"
@@ -100,6 +103,8 @@ void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagno
   if (target.narrows_int64 && !target.int32) note_narrowed_int64(graph, target, diagnostics);
 
   const Legality legality(target, opset, diagnostics.strict);
+  simulate_rejected_quantization(graph, legality, diagnostics);
+  if (target.highest_rank) lower_ranks(graph, *target.highest_rank, diagnostics);
   Builder b(graph, diagnostics, Builder::SizeMode::Concrete);
   RewriteSearch search(b, legality);
   b.rewrite([&](Node& node) { return search.visit(node); });
@@ -111,6 +116,7 @@ void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagno
     check_boundary_value(graph.body.results[index], cat("the output '", name, "'"), target,
                          diagnostics);
   }
+  if (target.narrows_float32) fit_constants_to_float16(graph, target, diagnostics);
   if (!target.boundary_dtypes.empty())
     check_boundary_dtypes_stay_outside(graph, target, diagnostics);
 }

@@ -144,13 +144,34 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
       return wrong(Cause::Negative, "negative indices");
     }
   }
-  if ((strict_ || node.attributes.has(kKeepsNaN)) && has_defect(node.op, dtype, Defect::NonFinite))
+  // A target that narrows float32 saturates in every op, so guarding some would gain nothing.
+  const bool keeps_nan = node.attributes.has(kKeepsNaN) && !target_.narrows_float32;
+  if ((strict_ || keeps_nan) && has_defect(node.op, dtype, Defect::NonFinite))
     return wrong(Cause::NonFinite, "NaN or infinity");
   if (has_defect(node.op, dtype, Defect::Empty) && has_trait(node.op, kReduction) &&
       may_be_zero(reduced_size(node))) {
     return wrong(Cause::Empty, "an empty tensor");
   }
   return std::nullopt;
+}
+
+Avoided Legality::avoided(const Node& node) const {
+  return find_avoided(spell(node, opset_), target_, opset_);
+}
+
+std::optional<Obstacle> Legality::condition_obstacle(const Node& node) const {
+  const auto limits = target_.ops.find(spelled_op(node.op, opset_));
+  const bool has_own = limits != target_.ops.end() && !limits->second.avoided.empty();
+  if ((!has_own && target_.avoided.empty()) || node.attributes.has(kAccepted)) return std::nullopt;
+  const auto [match, condition] = avoided(node);
+  if (condition == nullptr) return std::nullopt;
+  const bool is_sure = match == Condition::Match::Yes;
+  const Cause cause = !condition->watched_operands(node.inputs.size()).empty() ? Cause::Neighbour
+                      : is_sure                                                ? Cause::Form
+                                                                               : Cause::Size;
+  return Obstacle{cause,
+                  cat(node.op, " on the target ", target_.name, " fails where ", condition->text()),
+                  is_sure ? "" : "give the dynamic axes upper bounds"};
 }
 
 std::optional<Obstacle> Legality::obstacle(const Node& node) const {
@@ -171,6 +192,7 @@ std::optional<Obstacle> Legality::obstacle(const Node& node) const {
   }
   if (std::optional<Obstacle> difference = difference_in_meaning(node)) return difference;
   if (violation) return Obstacle{Cause::Dtype, violation->reason};
+  if (std::optional<Obstacle> condition = condition_obstacle(node)) return condition;
   const DType dtype = principal_dtype(node);
   if (strict_ && has_defect(node.op, dtype, Defect::Unrounded)) {
     return Obstacle{Cause::Dtype,

@@ -5,7 +5,7 @@
 #include <string>
 
 #include "legalise/rewrites.h"
-#include "targets/target.h"
+#include "targets/check.h"
 
 namespace opcast {
 
@@ -24,6 +24,7 @@ class Legality {
   int opset() const { return opset_; }
 
   std::optional<Obstacle> obstacle(const Node& node) const;
+  Avoided avoided(const Node& node) const;
   bool has(Op op, DType dtype) const;
   // Whether the kernel, if there is one, is right on integers in `range`.
   bool is_exact_on(Op op, DType dtype, Interval range) const;
@@ -31,6 +32,7 @@ class Legality {
   bool has_defect(Op op, DType dtype, Target::Defect defect) const;
 
  private:
+  std::optional<Obstacle> condition_obstacle(const Node& node) const;
   std::optional<Obstacle> value_obstacle(const Node& node) const;
 
   const Target& target_;

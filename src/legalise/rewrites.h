@@ -23,6 +23,8 @@ enum class Cause : uint8_t {
   Negative,   // on negative indices
   NonFinite,  // on NaN or infinity
   Empty,      // on an empty operand
+  Size,       // its sizes may be past a limit of the target
+  Neighbour,  // the target miscompiles it together with a node before it
 };
 
 // The order in which rewrites are tried; within a tier, the order in which they were added.
@@ -78,5 +80,7 @@ const LegalRewrites& legal_rewrites();
 // An int attribute that tells the legaliser that the rewrite has dealt with the values on which the
 // kernel goes wrong: NaN, wide integers, or negative indices below opset 11. It is never written.
 inline constexpr const char* kGuarded = "guarded";
+// The same for a node that stays, with a note, though it may be past a limit on sizes.
+inline constexpr const char* kAccepted = "accepted";
 
 }  // namespace opcast

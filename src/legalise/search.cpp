@@ -25,6 +25,7 @@ std::string signature(const Node& node) {
     text += to_string(input.type());
     if (const Tensor* constant = input.constant()) text += cat("=", constant->hash());
     if (const Dims* contents = input.contents()) text += to_string(*contents);
+    if (input->producer != nullptr) text += to_string(input->producer->op);
     const Interval range = value_range(input);
     text += cat(range.low, ":", range.high);
   }

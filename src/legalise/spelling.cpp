@@ -272,9 +272,14 @@ class Speller {
   }
 
   void spell_grid_sample() {
-    if (opset_ >= 20) return;
-    if (rank() != 4) needs_opset(20, "work on anything but images");
     const std::string mode = attributes().string_or("mode", "linear");
+    if (opset_ >= 20) {
+      // TensorRT knows only the older names, and takes any other for "nearest". Its default is
+      // right.
+      if (mode == "linear") attributes().erase("mode");
+      return;
+    }
+    if (rank() != 4) needs_opset(20, "work on anything but images");
     attributes().set("mode", mode == "nearest" ? mode : cat("bi", mode));
   }
 
@@ -282,6 +287,7 @@ class Speller {
   void drop_newer_defaults() {
     attributes().erase(kGuarded);
     attributes().erase(kKeepsNaN);
+    attributes().erase(kAccepted);
     for (const auto& [name, value] : node_.attributes) {
       if (schema_.attribute(name) != nullptr) continue;
       const OnnxSchema::AttributeRule* rule = ir_schema(node_.op)->attribute(name);

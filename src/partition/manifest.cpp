@@ -14,11 +14,12 @@ constexpr int kVersion = 1;
 
 JsonText name_of(Value value) { return value ? bundle_name(value) : JsonText(); }
 
+JsonText size(const Dim& dim) {
+  if (dim.is_static()) return dim.value();
+  return std::ranges::any_of(dim.symbols(), is_anonymous) ? JsonText() : to_string(dim);
+}
+
 JsonFields port(Value value) {
-  const auto size = [](const Dim& dim) -> JsonText {
-    if (dim.is_static()) return dim.value();
-    return std::ranges::any_of(dim.symbols(), is_anonymous) ? JsonText() : to_string(dim);
-  };
   JsonFields fields = {{"name", name_of(value)},
                        {"dtype", to_string(value.dtype())},
                        {"shape", json_array_of(value.shape(), size)}};
@@ -44,7 +45,14 @@ JsonText segment_ports(const Values& values, const Values& in_file,
   size_t position = 0;
   return json_array_of(values, [&](Value value) {
     JsonFields fields = port(value);
-    fields.emplace_back("file_dtype", to_string(in_file.at(position++).dtype()));
+    const Value own = in_file.at(position++);
+    fields.emplace_back("file_dtype", to_string(own.dtype()));
+    if (own->producer == nullptr && own->name != bundle_name(value)) {
+      fields.emplace_back("file_name", own->name);
+    }
+    if (const Dims* contents = value.contents()) {
+      fields.emplace_back("values", json_array_of(*contents, size));
+    }
     if (const auto range = ranges.find(bundle_name(value)); range != ranges.end()) {
       fields.emplace_back("range", json_array({range->second.low, range->second.high}));
     }

@@ -37,6 +37,16 @@ bool names_module(const std::string& name, const Origin& origin) {
          origin.module_class == name;
 }
 
+// The shape profiles of TensorRT's provider cannot name an input that holds ',' or ':'.
+void give_inputs_plain_names(const Graph& segment) {
+  for (const Value input : segment.body.parameters) {
+    if (input->name.find_first_of(",:") == std::string::npos) continue;
+    std::ranges::replace_if(
+        input->name, [](char letter) { return letter == ',' || letter == ':'; }, '_');
+    input->name += cat("#input", input->id);
+  }
+}
+
 class Partitioner {
  public:
   Partitioner(const FrontEnd& model, const PartitionOptions& options)
@@ -232,6 +242,7 @@ class Partitioner {
     } catch (const UnsupportedError& error) {
       return react(block, error.refusals());
     }
+    give_inputs_plain_names(*step.compiled.graph);
     for (const Note& note : diagnostics.notes)
       diagnostics_.note(note.kind, note.message, note.origin);
     steps.push_back(std::move(step));

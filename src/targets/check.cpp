@@ -9,7 +9,6 @@ namespace {
 
 using Reason = std::optional<std::string>;
 
-// tools/onnx_schemas.py makes the same choice.
 const Target::OpLimits* find_limits(Op op, const Target& target) {
   const auto found = target.ops.find(op);
   return found == target.ops.end() ? nullptr : &found->second;
@@ -37,33 +36,6 @@ Reason form_against_schema(const OnnxNode& node, const OnnxSchema& schema) {
     }
   }
   return std::nullopt;
-}
-
-Strings attribute_texts(const OnnxNode& node, const OnnxSchema& schema, const std::string& name) {
-  const Attribute* value = node.attributes.find(name);
-  if (value == nullptr) {
-    const OnnxSchema::AttributeRule* rule = schema.attribute(name);
-    if (rule == nullptr || rule->default_text.empty()) return {};
-    return {std::string(rule->default_text)};
-  }
-  Strings texts;
-  switch (value->kind()) {
-    case Attribute::Kind::Int:
-      return {to_string(value->as_int())};
-    case Attribute::Kind::Float:
-      return {to_string(value->as_float())};
-    case Attribute::Kind::DType:
-      return {to_string(value->as_dtype())};
-    case Attribute::Kind::String:
-      return {value->as_string()};
-    case Attribute::Kind::Strings:
-      return value->as_strings();
-    case Attribute::Kind::Ints:
-      for (const int64_t element : value->as_ints()) texts.push_back(to_string(element));
-      return texts;
-    default:
-      return texts;
-  }
 }
 
 template <typename Range, typename Item>
@@ -184,6 +156,46 @@ Reason dtypes_against_target(const OnnxNode& node, const Target& target, int ops
 
 }  // namespace
 
+Strings attribute_texts(const OnnxNode& node, const OnnxSchema& schema, const std::string& name) {
+  const Attribute* value = node.attributes.find(name);
+  if (value == nullptr) {
+    const OnnxSchema::AttributeRule* rule = schema.attribute(name);
+    if (rule == nullptr || rule->default_text.empty()) return {};
+    return {std::string(rule->default_text)};
+  }
+  Strings texts;
+  switch (value->kind()) {
+    case Attribute::Kind::Int:
+      return {to_string(value->as_int())};
+    case Attribute::Kind::Float:
+      return {to_string(value->as_float())};
+    case Attribute::Kind::DType:
+      return {to_string(value->as_dtype())};
+    case Attribute::Kind::String:
+      return {value->as_string()};
+    case Attribute::Kind::Strings:
+      return value->as_strings();
+    case Attribute::Kind::Ints:
+      for (const int64_t element : value->as_ints()) texts.push_back(to_string(element));
+      return texts;
+    default:
+      return texts;
+  }
+}
+
+Avoided find_avoided(const OnnxNode& node, const Target& target, int opset) {
+  Avoided worst;
+  const auto try_each = [&](const std::vector<Condition>& conditions) {
+    for (const Condition& condition : conditions) {
+      const Condition::Match match = condition.match(node, opset);
+      if (match > worst.match) worst = {match, &condition};
+    }
+  };
+  try_each(target.avoided);
+  if (const Target::OpLimits* limits = find_limits(node.op, target)) try_each(limits->avoided);
+  return worst;
+}
+
 const Tensor* OnnxNode::Input::constant() const {
   if (literal) return &*literal;
   return value ? value.constant() : nullptr;
@@ -214,7 +226,10 @@ DTypeSet kernel_dtypes(Op op, const Target& target, int opset) {
   if (schema == nullptr) return {};
   const auto& by_kind =
       (has_trait(op, kTypedByResult) ? schema->outputs : schema->inputs).at(0).dtypes;
-  DTypeSet dtypes = (by_kind[0] | by_kind[1] | by_kind[2]) & target.dtypes;
+  // A dtype that is only for quantised values goes from one of these two to the other.
+  const bool quantizes = op == Op::QuantizeLinear || op == Op::DequantizeLinear;
+  const DTypeSet usable = quantizes ? target.dtypes | target.quantized_dtypes : target.dtypes;
+  DTypeSet dtypes = (by_kind[0] | by_kind[1] | by_kind[2]) & usable;
   if (const Target::OpLimits* limits = find_limits(op, target)) dtypes = dtypes - limits->excluded;
   if (target.int32) dtypes = dtypes - DTypeSet{DType::I64};
   if (!target.lists_kernels) return dtypes;

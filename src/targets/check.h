@@ -10,6 +10,8 @@
 
 namespace opcast {
 
+struct OnnxSchema;
+
 // A node as the file would have it, which need not be in any graph.
 struct OnnxNode {
   // A value, or a constant that has no value yet, or neither if it is omitted.
@@ -39,6 +41,17 @@ struct Violation {
 
 // A fault of form is reported before one of dtype, since a cast would not cure it.
 std::optional<Violation> find_violation(const OnnxNode& node, const Target& target, int opset);
+
+// The condition among the target's that the node matches most surely, if any. A node can match one
+// and still be legal, since a condition may rest on sizes or on other nodes.
+struct Avoided {
+  Condition::Match match = Condition::Match::No;
+  const Condition* condition = nullptr;
+};
+Avoided find_avoided(const OnnxNode& node, const Target& target, int opset);
+
+// An attribute's value or else its default, as text; for a list, each element's.
+Strings attribute_texts(const OnnxNode& node, const OnnxSchema& schema, const std::string& name);
 
 // The dtype of the data that a node works on, which names its kernel.
 DType principal_dtype(const Node& node);

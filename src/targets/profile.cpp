@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <cstdint>
 #include <filesystem>
+#include <functional>
+#include <map>
 #include <vector>
 
 // toml++ asserts things that a malformed file breaks, and with NDEBUG it assumes them.
@@ -14,6 +16,7 @@
 
 #include "support/error.h"
 #include "targets/onnx_schema.h"
+#include "targets/probed_table.h"
 
 namespace opcast {
 namespace {
@@ -52,40 +55,30 @@ class ProfileReader {
  public:
   explicit ProfileReader(std::string source) : source_(std::move(source)) {}
 
-  Target read(const toml::table& file) {
+  Target read(const toml::table& file, std::optional<Release> asked) {
     check_version(file);
-    check_keys(file, {"version",
-                      "name",
-                      "description",
-                      "extends",
-                      "lowest_opset",
-                      "highest_opset",
-                      "highest_ir_version",
-                      "highest_rank",
-                      "static_shapes",
-                      "control_flow",
-                      "int32",
-                      "narrows_int64",
-                      "negative_indices",
-                      "exclude_ops",
-                      "exclude_dtypes",
-                      "boundary_dtypes",
-                      "saturates_int8_products",
-                      "slow_inner_gather",
-                      "packed_heads",
-                      "domains",
-                      "only_ops",
-                      "ops"});
-    read_settings(file);
-    read_ops(file);
-    Target target = limits_;
-    if (const toml::node* base = file.get("extends")) {
-      const Target extended = load_target(one_of(*base, "built-in target", builtin_target_names()));
-      limits_.negative_indices = flag(file, "negative_indices", extended.negative_indices);
-      limits_.packed_heads = flag(file, "packed_heads", extended.packed_heads);
-      if (!file.contains("domains") && !file.contains("only_ops"))
-        limits_.domains = extended.domains;
-      target = intersect(extended, limits_);
+    std::optional<Target> base;
+    if (const toml::node* name = file.get("extends")) base = extended(*name);
+    Target target = narrowed(base, file,
+                             {"version", "name", "description", "extends", "probed",
+                              "oldest_release", "without_release", "before"});
+    const Release release = chosen_release(file, asked);
+    if (const toml::node* section = asked ? nullptr : file.get("without_release")) {
+      target = ProfileReader(source_).narrowed(target, table(*section), {});
+    }
+    if (const toml::node* sections = file.get("before")) {
+      std::map<Release, const toml::table*, std::greater<>> newest_first;
+      for (const auto& [later, section] : table(*sections)) {
+        newest_first[release_in(later.str(), later.source())] = &table(section);
+      }
+      for (const auto& [later, section] : newest_first) {
+        if (release < later) target = ProfileReader(source_).narrowed(target, *section, {});
+      }
+    }
+    if (const toml::node* probed = file.get("probed")) {
+      // The text starts on the line after its opening quotes.
+      target = with_probed_table(target, text(*probed), release, source_,
+                                 probed->source().begin.line + 1);
     }
     const toml::node* name = file.get("name");
     target.name = name != nullptr ? text(*name) : std::filesystem::path(source_).stem().string();
@@ -101,6 +94,104 @@ class ProfileReader {
   }
 
  private:
+  Target extended(const toml::node& node) const {
+    const std::string given = text(node);
+    check_name(given.substr(0, given.find('@')), node.source(), "built-in target",
+               builtin_target_names());
+    try {
+      return load_target(given);
+    } catch (const UsageError& error) {
+      fail(node.source(), error.what());
+    }
+  }
+
+  // `keys` are those that `entries` may have besides the limits.
+  Target narrowed(const std::optional<Target>& base, const toml::table& entries, Names keys) {
+    keys.insert(keys.end(), {
+                                "lowest_opset",
+                                "highest_opset",
+                                "default_opset",
+                                "highest_ir_version",
+                                "highest_rank",
+                                "static_shapes",
+                                "control_flow",
+                                "int32",
+                                "narrows_int64",
+                                "narrows_float32",
+                                "negative_indices",
+                                "exclude_ops",
+                                "exclude_dtypes",
+                                "boundary_dtypes",
+                                "quantized_dtypes",
+                                "saturates_int8_products",
+                                "slow_inner_gather",
+                                "packed_heads",
+                                "domains",
+                                "quantized_forms",
+                                "decomposes_in_half",
+                                "fuses_decoders",
+                                "only_ops",
+                                "avoid",
+                                "avoid_outputs",
+                                "ops",
+                            });
+    check_keys(entries, keys);
+    read_settings(entries);
+    read_ops(entries);
+    if (!base) return limits_;
+    limits_.negative_indices = flag(entries, "negative_indices", base->negative_indices);
+    limits_.packed_heads = flag(entries, "packed_heads", base->packed_heads);
+    if (!entries.contains("domains") && !entries.contains("only_ops")) {
+      limits_.domains = base->domains;
+    }
+    Target target = intersect(*base, limits_);
+    target.quantized_forms = entries.contains("quantized_forms") || entries.contains("only_ops")
+                                 ? limits_.quantized_forms
+                                 : base->quantized_forms;
+    target.fuses_decoders =
+        flag(entries, "fuses_decoders", base->fuses_decoders && !entries.contains("only_ops"));
+    if (limits_.default_opset) target.default_opset = limits_.default_opset;
+    return target;
+  }
+
+  Release release_in(std::string_view number, const toml::source_region& where) const {
+    const std::optional<Release> release = Release::parse(number);
+    if (!release) fail(where, cat("'", number, "' is not a release's number"));
+    return *release;
+  }
+
+  Release chosen_release(const toml::table& file, std::optional<Release> asked) const {
+    if (!asked) return Release::newest();
+    const std::string name = std::filesystem::path(source_).stem().string();
+    const toml::node* oldest = file.get("oldest_release");
+    if (oldest == nullptr) {
+      throw UsageError(cat("the target ", name, " has no table of releases; leave out the @"));
+    }
+    if (*asked < release_in(text(*oldest), oldest->source())) {
+      throw UsageError(cat("the oldest release of the target ", name, " is ", text(*oldest),
+                           ", so it has no ", *asked));
+    }
+    return *asked;
+  }
+
+  // With an op, a term that is no property has to be one of that op's attributes.
+  std::vector<Condition> conditions(const toml::table& entries, std::string_view key,
+                                    std::optional<Op> op = std::nullopt) const {
+    std::vector<Condition> found;
+    for (const toml::node* item : list(entries, key)) {
+      const std::string terms = text(*item);
+      try {
+        found.emplace_back(terms);
+      } catch (const FormatError& error) {
+        fail(item->source(), error.what());
+      }
+      for (const std::string& name : op ? found.back().attribute_names() : Names()) {
+        check_name(name, item->source(), cat("attribute of ", *op), parameter_names(*op, true));
+      }
+    }
+    return found;
+  }
+
   void check_version(const toml::table& file) const {
     const toml::node* version = file.get("version");
     if (version == nullptr)
@@ -121,6 +212,10 @@ class ProfileReader {
     limits_.highest_ir_version = number("highest_ir_version", lowest_ir_version(kLowestOpset),
                                         lowest_ir_version(newest_opset()));
     if (file.contains("highest_rank")) limits_.highest_rank = number("highest_rank", 1, 0);
+    if (file.contains("default_opset")) limits_.default_opset = number("default_opset", 1, 0);
+    limits_.avoided = conditions(file, "avoid");
+    limits_.avoided_results = conditions(file, "avoid_outputs");
+    limits_.narrows_float32 = flag(file, "narrows_float32", false);
     limits_.static_shapes = flag(file, "static_shapes", false);
     limits_.narrows_int64 = flag(file, "narrows_int64", false);
     limits_.negative_indices = flag(file, "negative_indices", false);
@@ -128,11 +223,20 @@ class ProfileReader {
     limits_.saturates_int8_products = flag(file, "saturates_int8_products", false);
     limits_.packed_heads = flag(file, "packed_heads", false);
     for (const toml::node* name : list(file, "domains")) limits_.domains.push_back(text(*name));
+    for (const toml::node* name : list(file, "quantized_forms")) {
+      limits_.quantized_forms.push_back(
+          one_of(*name, "quantized form",
+                 {"matmul_4bit", "matmul_8bit", "gather_blocks", "folded_casts", "symmetric"}));
+    }
+    limits_.decomposes_in_half = flag(file, "decomposes_in_half", false);
+    limits_.fuses_decoders = flag(file, "fuses_decoders", false);
     limits_.boundary_dtypes = dtypes(file, "boundary_dtypes");
+    limits_.quantized_dtypes = dtypes(file, "quantized_dtypes");
     const DTypeSet excluded = dtypes(file, "exclude_dtypes");
     // ONNX has no other dtype for shapes, so a chip without int64 still has to read it there.
     limits_.int32 = flag(file, "int32", false) || excluded.has(DType::I64);
-    limits_.dtypes = DTypeSet::all() - (excluded - DTypeSet{DType::I64}) - limits_.boundary_dtypes;
+    limits_.dtypes = DTypeSet::all() - (excluded - DTypeSet{DType::I64}) - limits_.boundary_dtypes -
+                     limits_.quantized_dtypes;
   }
 
   void read_ops(const toml::table& file) {
@@ -159,8 +263,9 @@ class ProfileReader {
 
   void read_op(Op op, const toml::table& entry) {
     check_keys(entry, {"dtypes", "exclude_dtypes", "constant_operands", "attributes", "ranks",
-                       "most_inputs", "most_outputs"});
+                       "most_inputs", "most_outputs", "avoid"});
     Target::OpLimits& limits = limits_.ops[op];
+    limits.avoided = conditions(entry, "avoid", op);
     limits.excluded = limits.excluded | dtypes(entry, "exclude_dtypes");
     if (entry.contains("dtypes")) {
       limits.excluded = limits.excluded | (DTypeSet::all() - dtypes(entry, "dtypes"));
@@ -193,7 +298,7 @@ class ProfileReader {
       --target.highest_opset;
     }
     if (target.lowest_opset <= target.highest_opset) return;
-    for (const char* key : {"highest_ir_version", "highest_opset", "lowest_opset"}) {
+    for (const char* key : {"highest_ir_version", "highest_opset", "lowest_opset", "probed"}) {
       if (const toml::node* culprit = file.get(key)) {
         fail(culprit->source(), cat("no opset is left: the lowest is ", target.lowest_opset,
                                     " and the highest is ", target.highest_opset));
@@ -303,7 +408,8 @@ void check_letters(const ProfileReader& reader, std::string_view text) {
 
 }  // namespace
 
-Target parse_profile(std::string_view text, const std::string& source) {
+Target parse_profile(std::string_view text, const std::string& source,
+                     std::optional<Release> release) {
   constexpr std::string_view kByteOrderMark = "\xef\xbb\xbf";
   constexpr int64_t kMostDots = 5000;  // each may open a table, and toml++ recurses on those
   ProfileReader reader(source);
@@ -316,7 +422,7 @@ Target parse_profile(std::string_view text, const std::string& source) {
   if (text.starts_with(kByteOrderMark)) text.remove_prefix(kByteOrderMark.size());
   try {
     check_letters(reader, text);
-    return reader.read(toml::parse(text));
+    return reader.read(toml::parse(text), release);
   } catch (const toml::parse_error& error) {
     reader.fail(error.source(), std::string(error.description()));
   }

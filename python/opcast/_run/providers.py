@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import ast
+import math
 import operator
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from .._errors import RunError, UsageError, first_line
-from .sessions import require_module
+from .sessions import installed_target, require_module
 
 Provider = tuple[str, dict[str, Any]]
 Providers = str | Sequence[str | tuple[str, Mapping[str, Any]]] | None
@@ -46,7 +47,7 @@ def resolve(providers: Providers) -> list[Provider]:
 
 def target_of(providers: Sequence[Provider]) -> str:
     """Other providers hand the nodes that they lack to the CPU's."""
-    return _TARGETS.get(providers[0][0], "onnxruntime")
+    return _TARGETS.get(providers[0][0], installed_target())
 
 
 def _evaluate(node: ast.expr, sizes: Mapping[str, int]) -> int:
@@ -78,15 +79,21 @@ def shape_profile(
     }
     shapes: dict[str, list[str]] = {point: [] for point in points}
     for port in ports:
-        if all(isinstance(size, int) for size in port["shape"]):
+        # For a tensor that holds sizes, the provider wants its values in the place of its shape.
+        given, name = port.get("values", port["shape"]), port.get("file_name", port["name"])
+        if "values" not in port and all(isinstance(size, int) for size in given):
+            if port.get("dtype", "").startswith("int") and math.prod(given) == 1:
+                return {}  # It may be a size too, and nothing bounds it.
             continue
+        if {",", ":"} & set(name):
+            return {}  # The options' syntax has no way to quote a name.
         try:
-            terms = [ast.parse(str(size), mode="eval").body for size in port["shape"]]
+            terms = [ast.parse(str(size), mode="eval").body for size in given]
             ordered = [sorted(_evaluate(t, sizes) for sizes in points.values()) for t in terms]
         except (KeyError, SyntaxError, ValueError, ArithmeticError):
             return {}
         for point, shape in zip(points, zip(*ordered, strict=True), strict=True):
-            shapes[point].append(f"{port['name']}:{'x'.join(map(str, shape))}")
+            shapes[point].append(f"{name}:{'x'.join(map(str, shape))}")
     return {f"trt_profile_{point}_shapes": ",".join(s) for point, s in shapes.items() if s}
 
 

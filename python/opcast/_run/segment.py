@@ -6,6 +6,7 @@ Values are NumPy arrays or PyTorch tensors, whichever the step that made them ga
 from __future__ import annotations
 
 import ctypes
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -145,5 +146,5 @@ def _borrowed(output: Any, dtype: Any, gpu: Any) -> Any:
         return torch.empty(shape, dtype=dtype, device=gpu)
     if gpu:
         return torch.from_dlpack(output).view(dtype)  # bools arrive as bytes
-    raw = bytearray(ctypes.string_at(output.data_ptr(), output.tensor_size_in_bytes()))
+    raw = bytearray(ctypes.string_at(output.data_ptr(), math.prod(shape) * dtype.itemsize))
     return torch.frombuffer(raw, dtype=dtype).reshape(shape)

@@ -4,13 +4,15 @@ from __future__ import annotations
 
 import ctypes
 import importlib
+import math
 import sys
 from collections.abc import Mapping
 from typing import Any
 
-from .._errors import RunError, UsageError, first_line
+from .._errors import Error, RunError, UsageError, first_line
 
 _BFLOAT16 = 16  # TensorProto.BFLOAT16, which NumPy lacks
+_PROBED_RELEASE = (1, 32)  # that of data/kernels/onnxruntime.txt
 _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
@@ -38,16 +40,33 @@ def to_array(value: Any) -> Any:
     return numpy.stack([array.real, array.imag], -1) if array.dtype.kind == "c" else array
 
 
-def open_session(model: str | bytes, *, optimize: bool = True) -> Any:
+def _release(runtime: Any) -> tuple[int, ...]:
+    return tuple(map(int, runtime.__version__.split(".")[:2]))
+
+
+def _is_older(runtime: Any) -> bool:
+    return _release(runtime) < _PROBED_RELEASE
+
+
+def installed_target() -> str:
+    """The target for the onnxruntime that would run a model here."""
+    runtime = require_module("onnxruntime", "running a model")
+    return "onnxruntime@{}.{}".format(*_release(runtime)) if _is_older(runtime) else "onnxruntime"
+
+
+def open_session(model: str | bytes, *, optimize: bool = True, threads: int = 0) -> Any:
     runtime = require_module("onnxruntime", "running a model")
     options = runtime.SessionOptions()
     options.log_severity_level = 4  # failures come back as exceptions
+    options.intra_op_num_threads = threads
     if not optimize:
         options.graph_optimization_level = runtime.GraphOptimizationLevel.ORT_DISABLE_ALL
     try:
         return runtime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     except Exception as error:
-        raise RunError(f"onnxruntime cannot load the model: {first_line(error)}") from error
+        advice = f"; the target {installed_target()} suits it" if _is_older(runtime) else ""
+        message = f"onnxruntime cannot load the model: {first_line(error)}"
+        raise RunError(message + advice) from error
 
 
 def element_type(port: Any) -> str:
@@ -56,7 +75,7 @@ def element_type(port: Any) -> str:
     return _NUMPY_NAMES.get(name, name)
 
 
-def _feed(port: Any, value: Any) -> Any:
+def as_feed(port: Any, value: Any) -> Any:
     numpy, dtype = sys.modules["numpy"], element_type(port)
     if port.type.startswith("seq"):
         return [to_array(item) for item in value]
@@ -79,7 +98,7 @@ def _from_ort_value(value: Any) -> Any:
     numpy = sys.modules["numpy"]
     if value.element_type() != _BFLOAT16:
         return value.numpy()
-    raw = ctypes.string_at(value.data_ptr(), value.tensor_size_in_bytes())
+    raw = ctypes.string_at(value.data_ptr(), 2 * math.prod(value.shape()))
     wide = numpy.frombuffer(raw, numpy.uint16).astype(numpy.uint32) << 16
     return wide.view(numpy.float32).reshape(value.shape())
 
@@ -90,7 +109,7 @@ def run(session: Any, inputs: Mapping[str, Any]) -> list[Any]:
     ports = {p.name: p for p in (*session.get_inputs(), *session.get_overridable_initializers())}
     if unknown := inputs.keys() - ports.keys():
         raise UsageError(f"the model has no input '{min(unknown)}', only {', '.join(ports)}")
-    feeds = {name: _feed(ports[name], item) for name, item in inputs.items() if item is not None}
+    feeds = {name: as_feed(ports[name], item) for name, item in inputs.items() if item is not None}
     try:
         if all(element_type(port) != "bfloat16" for port in session.get_outputs()):
             return list(session.run(None, feeds))
@@ -100,5 +119,7 @@ def run(session: Any, inputs: Mapping[str, Any]) -> list[Any]:
             for name, feed in feeds.items()
         }
         return [_from_ort_value(value) for value in session.run_with_ort_values(None, values)]
+    except Error:
+        raise
     except Exception as error:
         raise RunError(f"onnxruntime cannot run the model: {str(error).strip()}") from error

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import functools
+import itertools
 import json
 import math
 import os
@@ -18,7 +20,9 @@ from .._errors import Error, FormatError, RunError, UsageError, first_line
 from .._run import sessions
 
 if TYPE_CHECKING:
+    from .._run.runner import Runner
     from .archive_reference import ExportedReference, ScriptReference
+    from .toolchain import ToolchainSession
     from .verification import Case, Feeds, Report
 
 # Sizes for axes that the model's file says nothing about, until PyTorch accepts one.
@@ -27,7 +31,7 @@ _MOST_GUESSED_ELEMENTS = 10**7
 
 
 class _Command:
-    def __init__(self, arguments: argparse.Namespace) -> None:
+    def __init__(self, arguments: argparse.Namespace, runner: Runner | None) -> None:
         from .verification import Subject
 
         self._arguments = arguments
@@ -37,7 +41,13 @@ class _Command:
                 raise FormatError(f"cannot read {path}: there is no such file")
         # The same checks and messages as `convert`, before PyTorch sees the file.
         _native.open_model(os.fsencode(arguments.model), arguments.model_name)
-        self._subject = Subject(arguments.onnx)
+        self._toolchain = None
+        if runner is not None:
+            from .toolchain import ToolchainSession
+
+            dtype = "float16" if arguments.runtime == "qnn" else ""
+            self._toolchain = ToolchainSession(arguments.onnx, runner, dtype)
+        self._subject = Subject(arguments.onnx, self._toolchain)
         self._remarks: list[str] = []
         self._rejection = ""
 
@@ -139,9 +149,36 @@ class _Command:
         from .verification import verify
 
         cases = self._given_cases() if self._arguments.data else self._generated_cases()
+        cases, seen = itertools.tee(cases) if self._toolchain else (cases, iter(()))
         report = verify(self._subject, cases, lambda feeds: self._reference.intermediates(feeds))
         report.remarks += self._remarks
+        if self._toolchain is not None:
+            self._add_toolchain_findings(report, seen, self._toolchain)
         return report
+
+    def _add_toolchain_findings(
+        self, report: Report, cases: Iterator[Case], toolchain: ToolchainSession
+    ) -> None:
+        if toolchain.only_compiles:
+            name = self._arguments.runtime or "the runner"
+            report.remarks.append(f"{name} only built the file; the values are onnxruntime's")
+        failed = (case for case, run in zip(cases, report.runs, strict=False) if not run.passed)
+        if case := next(failed, None):
+            try:
+                report.divergence = toolchain.first_wrong_node(case.feeds) or report.divergence
+            except Exception as error:  # the difference itself must still be reported
+                report.remarks.append(f"the node cannot be located: {first_line(error)}")
+
+
+def _runner(arguments: argparse.Namespace) -> Runner | None:
+    """None for the onnxruntime in this process."""
+    from .._run.runner import Runner, builtin_command, split_command
+
+    if arguments.runner is not None:
+        return Runner(split_command(arguments.runner))
+    if arguments.runtime in (None, "onnxruntime"):
+        return None
+    return Runner(builtin_command(arguments.runtime), arguments.runtime)
 
 
 def _read_data(path: str) -> dict[str, dict[str, Any]]:
@@ -179,11 +216,19 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--data", metavar="INPUTS.npz")
     parser.add_argument("--method", default="forward")
     parser.add_argument("--model", dest="model_name", default="", metavar="NAME")
+    where = parser.add_mutually_exclusive_group()
+    where.add_argument(
+        "--runtime",
+        metavar="NAME",
+        help="onnxruntime (the default), onnxruntime-cuda, opencv, openvino, qnn or tensorrt",
+    )
+    where.add_argument("--runner", metavar="COMMAND", help="any other, as for opcast probe")
     parser.add_argument("--json", action="store_true")
     arguments = parser.parse_args(argv)
     try:
         sessions.require_module("onnxruntime", "verify")
-        report = _Command(arguments).run()
+        with _runner(arguments) or contextlib.nullcontext() as runner:
+            report = _Command(arguments, runner).run()
     except Error as error:
         print(f"opcast: error: {_printable(str(error))}", file=sys.stderr)
         if arguments.json:

@@ -72,9 +72,9 @@ class Report:
 class Subject:
     """The ONNX model under test."""
 
-    def __init__(self, model: str | bytes) -> None:
+    def __init__(self, model: str | bytes, session: Any = None) -> None:
         self.model = model
-        self.session = sessions.open_session(model)
+        self.session = session or sessions.open_session(model)
         self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
         self.mutated_inputs: list[str] = self.recorded("opcast.mutated_inputs", [])
         self.states: list[str] = self.recorded("opcast.states", [])
@@ -139,7 +139,10 @@ def _run_case(subject: Subject, case: Case) -> Run:
     except RunError as error:
         run.error = str(error)
         return run
-    run.outputs = {name: compare(actual[name], value) for name, value in case.expected.items()}
+    dtype = getattr(subject.session, "dtype", "")  # that another toolchain computes in
+    run.outputs = {
+        name: compare(actual[name], value, dtype) for name, value in case.expected.items()
+    }
     if not run.passed:
         run.outputs |= _valid_after_all(subject, case, actual)
     return run

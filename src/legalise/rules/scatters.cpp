@@ -1,6 +1,8 @@
 // Scatters in the forms of older opsets. Each is first seen as writing rows of a table.
 #include <algorithm>
+#include <limits>
 
+#include "legalise/legality.h"
 #include "legalise/positions.h"
 #include "legalise/rewrites.h"
 #include "support/error.h"
@@ -124,6 +126,50 @@ Values reduce_then_overwrite(const Rejected& at) {
   return finished(at, overwritten(writes));
 }
 
+// For a target that takes no more indices along the axis than the data has elements there.
+Values scatter_into_longer_data(const Rejected& at) {
+  if (at.cause != Cause::Form && at.cause != Cause::Size) return {};
+  const Condition* condition = at.legality.avoided(at.node).condition;
+  if (condition == nullptr || !condition->mentions("outgrows")) return {};
+  const Value x = at.input(0);
+  const int64_t axis = wrap_axis(at.attributes().int_or("axis", 0), x.rank());
+  Dims spare = x.shape();
+  spare[static_cast<size_t>(axis)] = at.input(1).dim(axis);
+  const Value longer = concat({x, full(at.b, spare, 0, x.dtype())}, axis);
+  const Value written = emit(
+      at.node.op, {longer, as_positions(at.input(1), x.dim(axis)), at.input(2)}, at.attributes());
+  return {narrow(written, axis, 0, x.dim(axis))};
+}
+
+// Offers every update to every element along the axis. While that is small it beats sorting, on a
+// target that lacks a reduction which its opset has.
+Values reduce_over_matches(const Rejected& at) {
+  constexpr int64_t kMostPairs = 1 << 22;
+  const std::string reduction = reduction_of(at);
+  const Value x = at.input(0), updates = at.input(2);
+  if (reduction == "none" || at.opset < 18 || at.cause == Cause::Dtype || !is_float(x.dtype())) {
+    return {};
+  }
+  const int64_t axis = wrap_axis(at.attributes().int_or("axis", 0), x.rank());
+  Dims others = updates.shape();
+  others[static_cast<size_t>(axis)] = x.dim(axis);
+  if (others != x.shape() || !known_le(updates.numel() * x.dim(axis), kMostPairs)) return {};
+  const auto in_four_axes = [&](Value each) {
+    const auto middle = each.shape().begin() + axis;
+    return reshape(each, {product({each.shape().begin(), middle}), 1, *middle,
+                          product({middle + 1, each.shape().end()})});
+  };
+  const Value hits = equal(in_four_axes(as_positions(at.input(1), x.dim(axis))),
+                           iota_along(at.b, x.dim(axis), 1, 4));
+  constexpr double kInfinity = std::numeric_limits<double>::infinity();
+  const auto [op, neutral] = reduction == "add"   ? std::pair(Op::ReduceSum, 0.0)
+                             : reduction == "mul" ? std::pair(Op::ReduceProd, 1.0)
+                             : reduction == "max" ? std::pair(Op::ReduceMax, -kInfinity)
+                                                  : std::pair(Op::ReduceMin, kInfinity);
+  const Value totals = reduce(op, where(hits, in_four_axes(updates), neutral), {2});
+  return {combined(reduction, x, reshape(totals, x.shape()))};
+}
+
 // For each row of the table, 1 + the number of the last update that goes there, or 0.
 Value last_writers(Builder& b, const RowWrites& writes) {
   const Dim& row_count = writes.table.dim(0);
@@ -158,6 +204,8 @@ Values overwrite_by_gathering(const Rejected& at) {
 
 void add_scatters_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::ScatterElements, Tier::Respell, elements_as_scatter);
+  rewrites.add(Op::ScatterElements, Tier::Respell, scatter_into_longer_data);
+  rewrites.add(Op::ScatterElements, Tier::Decompose, reduce_over_matches);
   rewrites.add(Op::ScatterElements, Tier::Decompose, elements_as_coordinates);
   rewrites.add(Op::ScatterND, Tier::Decompose, coordinates_as_elements);
   rewrites.add({Op::ScatterElements, Op::ScatterND}, Tier::Decompose, reduce_then_overwrite);

@@ -83,10 +83,19 @@ bool can_change_integer_dtype(const Rejected& at) {
          !(dtype == DType::Bool && at.node.op == Op::BitwiseNot);
 }
 
+// These decompose into steps that a half type holds, and that its target may fuse again.
+bool stays_in_half(const Rejected& at) {
+  const Op op = at.node.op;
+  return at.legality.target().decomposes_in_half &&
+         (op == Op::Attention || op == Op::Gelu || op == Op::RotaryEmbedding || op == Op::Einsum ||
+          op == Op::HardSwish);
+}
+
 Values widen(const Rejected& at) {
   const DType dtype = principal_dtype(at.node);
   const bool dtype_is_at_fault = at.cause == Cause::Dtype || at.cause == Cause::Magnitude;
   if (is_small_float(dtype)) {
+    if (!dtype_is_at_fault && stays_in_half(at)) return {};
     const bool computes = use_of(at.node) != Use::Copies && at.node.op != Op::QuantizeLinear &&
                           at.node.op != Op::DequantizeLinear;
     return computes || dtype_is_at_fault ? widened(at, DType::F32) : Values();

@@ -59,7 +59,7 @@ ROWS = Fixed([[1], [3]], fed=True)
 CONDITION = Fixed(np.arange(64).reshape(4, 16) % 3 == 0, "bool", fed=True)
 WINDOW = {"kernel_shape": [2, 2], "strides": [2, 2]}
 SCALES = Fixed([1, 1, 2, 2], "float32", "scales")
-QUANTISATION: list[Data | Fixed | None] = [Fixed(0.5, "float32"), Fixed(3, None)]
+QUANTISATION: list[Data | Fixed | None] = [Fixed(0.5, "float32"), Fixed(0, None)]
 
 _ELEMENTWISE = [
     *_each("Identity Abs Neg Sign Relu BitwiseNot", [X], growth="all", non_finite=True),

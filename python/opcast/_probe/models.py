@@ -7,17 +7,23 @@ import onnx
 from onnx import TensorProto, defs, helper, numpy_helper
 from onnx.reference import ReferenceEvaluator
 
-from probe.samples import SAMPLES, Array, Data, Fixed, Sample, successor
-from probe.values import numpy_dtype, operand_values
+from .samples import SAMPLES, Array, Data, Fixed, Sample, successor
+from .values import numpy_dtype, operand_values
 
 _REFERENCE_OPSET = 23
 Feeds = dict[str, Array]
 
 
-def _described(name: str, array: Array) -> onnx.ValueInfoProto:
+def described(name: str, array: Array) -> onnx.ValueInfoProto:
     return helper.make_tensor_value_info(
         name, helper.np_dtype_to_tensor_dtype(array.dtype), array.shape
     )
+
+
+def model_of(graph: onnx.GraphProto, opset: int) -> onnx.ModelProto:
+    imports = [helper.make_opsetid("", opset)]
+    ir_version = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
+    return helper.make_model(graph, opset_imports=imports, ir_version=ir_version)
 
 
 def _attributes(sample: Sample, dtype: str, trial: str, schema: defs.OpSchema) -> dict[str, Any]:
@@ -38,18 +44,19 @@ def _attributes(sample: Sample, dtype: str, trial: str, schema: defs.OpSchema) -
             copy = helper.make_node("Identity", [name + "_value"], [name])
             constant = numpy_helper.from_array(value, name + "_value")
             attributes[name] = helper.make_graph(
-                [copy], name, [], [_described(name, one)], [constant]
+                [copy], name, [], [described(name, one)], [constant]
             )
     elif sample.op == "Loop":
         carried, flag = np.zeros((4, 4), one.dtype), np.array(True)
         attributes["body"] = helper.make_graph(
             [
                 helper.make_node("Identity", ["go"], ["go2"]),
-                helper.make_node("Transpose", ["v"], ["v2"], perm=[1, 0]),
+                helper.make_node("Gather", ["v", "order"], ["v2"]),
             ],
             "body",
-            [_described("i", np.array(0)), _described("go", flag), _described("v", carried)],
-            [_described("go2", flag), _described("v2", carried)],
+            [described("i", np.array(0)), described("go", flag), described("v", carried)],
+            [described("go2", flag), described("v2", carried)],
+            [numpy_helper.from_array(np.array([1, 2, 3, 0]), "order")],
         )
     return attributes
 
@@ -86,13 +93,11 @@ def build_model(
     graph = helper.make_graph(
         nodes,
         "probe",
-        [_described(*feed) for feed in feeds.items()],
+        [described(*feed) for feed in feeds.items()],
         [helper.make_empty_tensor_value_info(name) for name in results],
         weights,
     )
-    imports = [helper.make_opsetid("", opset)]
-    ir_version = max(4, helper.find_min_ir_version_for(imports, ignore_unknown=True))
-    return helper.make_model(graph, opset_imports=imports, ir_version=ir_version), feeds
+    return model_of(graph, opset), feeds
 
 
 def declare_outputs(model: onnx.ModelProto, expected: list[Array]) -> None:
@@ -103,7 +108,7 @@ def declare_outputs(model: onnx.ModelProto, expected: list[Array]) -> None:
             model.graph.node.append(
                 helper.make_node("Cast", [output.name], [name], to=TensorProto.FLOAT)
             )
-        output.CopyFrom(_described(name, array))
+        output.CopyFrom(described(name, array))
 
 
 def _exact_answer(sample: Sample, dtype: str, trial: str) -> list[Array] | None:

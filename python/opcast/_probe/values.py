@@ -5,8 +5,9 @@ import zlib
 import ml_dtypes
 import numpy as np
 
-from probe.samples import Array, Data, Fixed, Sample, successor
+from .samples import Array, Data, Fixed, Sample, successor
 
+BOUNDS = {"any": (-3, 3), "positive": (0.5, 3), "unit": (-0.9, 0.9), "above_one": (1.1, 3)}
 _MAGNITUDES = {"beyond24": 2**24, "beyond32": 2**31, "beyond53": 2**53}
 _INDEXED = ("Gather", "GatherElements", "GatherND", "Scatter", "ScatterElements", "ScatterND")
 _ARITHMETIC = ("Add", "Sub", "Mul", "Pow", "MatMul", "Einsum", "CumSum", "ReduceSum", "ReduceProd")
@@ -40,8 +41,7 @@ def _ordinary(data: Data, dtype: str, random: np.random.Generator) -> Array:
         if data.domain != "any":
             return random.integers(1, 3, data.shape, endpoint=True)
         return random.integers(0 if dtype[0] == "u" else -3, 4, data.shape, endpoint=True)
-    bounds = {"any": (-3, 3), "positive": (0.5, 3), "unit": (-0.9, 0.9), "above_one": (1.1, 3)}
-    return random.uniform(*bounds[data.domain], data.shape)
+    return random.uniform(*BOUNDS[data.domain], data.shape)
 
 
 def _large(sample: Sample, position: int, small: Array, size: int, signed: bool) -> Array:

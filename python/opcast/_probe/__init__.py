@@ -1,0 +1,1 @@
+"""Measures what a toolchain accepts and computes rightly, and writes that as a profile."""

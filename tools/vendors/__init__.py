@@ -1,0 +1,1 @@
+"""Holds exports to a real toolchain. Run `python -m tools.vendors --help`."""
