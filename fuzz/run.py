@@ -47,6 +47,14 @@ def lowered(build: Path, archive: str, specs: list[str]) -> bytes:
     return dump[dump.index(b"graph(") : dump.rindex(b"\n}") + 2]
 
 
+def safetensors_file(dtype: str, shape: list[int], size: int) -> bytes:
+    entry = {"dtype": dtype, "shape": shape}
+    places = {"a": [0, size], "b": [size, 2 * size]}
+    header = {name: entry | {"data_offsets": place} for name, place in places.items()}
+    text = json.dumps({"__metadata__": {"format": "pt"}} | header).encode()
+    return len(text).to_bytes(8, "little") + text + bytes(range(2 * size))
+
+
 def make_seeds(build: Path) -> dict[str, set[bytes]]:
     seeds: dict[str, set[bytes]] = defaultdict(set)
     for entry in json.loads((ARCHIVES / "manifest.json").read_text()):
@@ -67,6 +75,8 @@ def make_seeds(build: Path) -> dict[str, set[bytes]]:
             seeds["pickle"].add(joined({n: r for n, r in records.items() if n.startswith("data")}))
             seeds["torchscript_source"].update(r for n, r in records.items() if n.endswith(".py"))
     seeds["profile"].update(path.read_bytes() for path in (ROOT / "data" / "targets").iterdir())
+    tensors = [("F32", [2, 3], 24), ("BF16", [], 2), ("BOOL", [4], 4), ("I64", [0, 5], 0)]
+    seeds["safetensors"].update(safetensors_file(*tensor) for tensor in tensors)
     return seeds
 
 

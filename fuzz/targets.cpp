@@ -6,6 +6,7 @@
 
 #include "driver/compile.h"
 #include "formats/pickle.h"
+#include "formats/safetensors.h"
 #include "formats/zip_writer.h"
 #include "frontends/exported/front_end.h"
 #include "frontends/exported/pt2.h"
@@ -40,6 +41,13 @@ void archive(std::string_view input) {
 
 void pickle(std::string_view input) {
   read_pickle(archive_of(split_records(input)), "data.pkl", "data/");
+}
+
+void safetensors(std::string_view input) {
+  for (const auto& [name, tensor] : read_safetensors(own_bytes(std::string(input)), "input")) {
+    std::vector<std::byte> bytes(tensor.bytes());
+    tensor.read(0, tensor.numel(), bytes.data());
+  }
 }
 
 void graph_json(std::string_view input) { read_pt2(archive_of(split_records(input))); }
@@ -84,6 +92,7 @@ std::span<const FuzzTarget> fuzz_targets() {
   static constexpr auto kTargets = std::to_array<FuzzTarget>({
       {"archive", archive},
       {"pickle", pickle},
+      {"safetensors", safetensors},
       {"graph_json", graph_json},
       {"torchscript_source", torchscript_source},
       {"size_expression", size_expression},

@@ -115,3 +115,8 @@ def first_line(error: BaseException) -> str:
     """A one-line summary of another library's error."""
     lines = [line for line in str(error).splitlines() if line.strip()]
     return f"{type(error).__name__}: {lines[0][:300]}" if lines else type(error).__name__
+
+
+def printable(text: str) -> str:
+    """Names come from files, and must not drive the terminal."""
+    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)

@@ -27,6 +27,7 @@ class CompileOptions:
 @dataclass(frozen=True)
 class WriteOptions:
     external_data: bool | None = None
+    data_suffix: str = ".data"
     export_params: bool = True
     keep_initializers_as_inputs: bool = False
     custom_opsets: dict[str, int] = field(default_factory=dict)

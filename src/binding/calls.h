@@ -39,6 +39,8 @@ CompileOptions compile_options(nanobind::handle record);
 // The model, with what Python noted while capturing it.
 FrontEnd with_notes(const PythonModel& model, const nanobind::list& capture_notes);
 
+void bind_folders(nanobind::module_& module);
 void bind_partition(nanobind::module_& module);
+void bind_recipes(nanobind::module_& module);
 
 }  // namespace opcast

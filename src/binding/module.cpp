@@ -30,6 +30,7 @@ WriteOptions write_options(const Compiled& compiled, nb::handle record) {
   options.highest_ir_version = compiled.target->highest_ir_version;
   std::optional<bool> external_data;
   read_field(record, "external_data", external_data);
+  read_field(record, "data_suffix", options.data_suffix);
   read_field(record, "custom_opsets", options.custom_opsets);
   read_field(record, "export_params", options.export_params);
   read_field(record, "keep_initializers_as_inputs", options.keep_initializers_as_inputs);
@@ -62,6 +63,13 @@ void bind_input_spec(nb::module_& module) {
       .def_prop_ro("dtype",
                    [](const InputSpec& spec) {
                      return spec.dtype ? std::optional(to_string(*spec.dtype)) : std::nullopt;
+                   })
+      .def_prop_ro("shape",
+                   [](const InputSpec& spec) {
+                     nb::list shape;
+                     for (const AxisSpec& axis : spec.axes)
+                       shape.append(axis.size ? nb::cast(*axis.size) : nb::cast(axis.name));
+                     return shape;
                    })
       .def_prop_ro("range",
                    [](const InputSpec& spec) {
@@ -104,6 +112,7 @@ void bind_port(nb::module_& module) {
 void bind_compiled(nb::module_& module) {
   nb::class_<Compiled>(module, "Compiled")
       .def_ro("opset", &Compiled::opset)
+      .def("metadata", [](const Compiled& self) { return self.graph->metadata; })
       .def("notes",
            [](const Compiled& self) {
              nb::list notes;
@@ -162,6 +171,8 @@ NB_MODULE(_native, module) {
   bind_fx_program(module);
   bind_script_model(module);
   bind_partition(module);
+  bind_recipes(module);
+  bind_folders(module);
   module.def("compile", &compile_model);
   module.def("open_model", [](const nanobind::bytes& path, const std::string& name) {
     const std::string file = to_std_string(path);

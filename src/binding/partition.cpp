@@ -36,11 +36,6 @@ void bind_partition(nb::module_& module) {
         without_gil([&] { write_bundle(self, folder); });
       });
   module.def("partition", &partition_model);
-  module.def("replace_bundle", [](const nb::bytes& path, const nb::callable& fill) {
-    replace_bundle(to_std_string(path), [&](const std::string& scratch) {
-      fill(nb::bytes(scratch.data(), scratch.size()));
-    });
-  });
 }
 
 }  // namespace opcast

@@ -56,6 +56,9 @@ StoragePtr borrow_storage(nb::handle tensor) {
 }  // namespace
 
 Tensor WeightBorrower::borrow(nb::handle tensor) {
+  // A weight without data may say where in a file it is.
+  const nb::object recipe = nb::getattr(tensor, "_opcast_recipe", nb::none());
+  if (!recipe.is_none()) return nb::cast<Tensor>(recipe);
   // These two are flags on a view, which the bytes do not show.
   if (nb::cast<bool>(tensor.attr("is_conj")()) || nb::cast<bool>(tensor.attr("is_neg")())) {
     return borrow(tensor.attr("resolve_conj")().attr("resolve_neg")());

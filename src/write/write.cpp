@@ -149,7 +149,8 @@ WriteResult write_with_data_file(const EncodedModel& model, const WriteOptions& 
   // Fails now, and not after gigabytes, if the model cannot go there.
   static_cast<void>(PendingFile(path));
   DataFile data = lay_out_data(model);
-  PendingFile weights = data.layout.write(PendingFile(path + ".data", path), options.progress);
+  PendingFile weights =
+      data.layout.write(PendingFile(path + options.data_suffix, path), options.progress);
   std::optional<uint64_t> model_bytes;
   commit_together({&weights}, [&](const Strings& names) {
     data.name = names.front();

@@ -18,6 +18,7 @@ struct WriteOptions {
   int highest_ir_version = 0;                    // 0 for no limit
   std::map<std::string, int64_t> custom_opsets;  // by domain; one that is not listed gets 1
   ExternalData external_data = ExternalData::Auto;
+  std::string data_suffix = ".data";
   // If false, each named Constant is an input of the model, and its data is left out.
   bool export_params = true;
   // If true, each named Constant is an input too, with its data as the default.
@@ -41,7 +42,7 @@ struct WriteResult {
 };
 
 // The output appears whole or not at all, and only if the weights' checksums hold. The data file is
-// `path` + ".data". A symbolic link is followed first, so both go where it points.
+// `path` + `data_suffix`. A symbolic link is followed first, so both go where it points.
 // Each node's doc_string holds its origin as a JSON object, with those of the
 // keys "call", "op", "name", "module", "file" and "line" that are known.
 WriteResult write_model(const Graph& graph, const WriteOptions& options, const std::string& path);

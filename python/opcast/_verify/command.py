@@ -16,8 +16,9 @@ from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
-from .._errors import Error, FormatError, RunError, UsageError, first_line
+from .._errors import Error, FormatError, RunError, UsageError, first_line, printable
 from .._run import sessions
+from .._run.data_file import read_cases
 
 if TYPE_CHECKING:
     from .._run.runner import Runner
@@ -76,7 +77,7 @@ class _Command:
         from .verification import Case
 
         subject = self._subject
-        for label, arrays in _read_data(self._arguments.data).items():
+        for label, arrays in read_cases(self._arguments.data).items():
             feeds: dict[str, Any] = {}
             expected: dict[str, Any] = {}
             for key, array in arrays.items():
@@ -181,31 +182,12 @@ def _runner(arguments: argparse.Namespace) -> Runner | None:
     return Runner(builtin_command(arguments.runtime), arguments.runtime)
 
 
-def _read_data(path: str) -> dict[str, dict[str, Any]]:
-    """The arrays of each run. Keys that start with "case0_", "case1_" and so on make several."""
-    try:
-        with sys.modules["numpy"].load(path, allow_pickle=False) as file:
-            arrays = {key: file[key] for key in file.files}
-    except Exception as error:
-        raise FormatError(f"cannot read {path} as an .npz file: {first_line(error)}") from error
-    runs: dict[str, dict[str, Any]] = {}
-    for key, array in arrays.items():
-        parts = re.fullmatch(r"(case\d+)_(.+)", key)
-        runs.setdefault(parts[1] if parts else "--data", {})[parts[2] if parts else key] = array
-    return runs or {"--data": {}}
-
-
 def _as_json(report: Report) -> str:
     def finite(value: Any) -> Any:
         return None if isinstance(value, float) and not math.isfinite(value) else value
 
     fields = asdict(report, dict_factory=lambda pairs: {key: finite(v) for key, v in pairs})
     return json.dumps({"passed": report.passed, **fields}, indent=2)
-
-
-def _printable(text: str) -> str:
-    """Names come from files, and must not drive the terminal."""
-    return "".join(c if c.isprintable() or c == "\n" else ascii(c)[1:-1] for c in text)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -230,13 +212,13 @@ def main(argv: Sequence[str] | None = None) -> int:
         with _runner(arguments) or contextlib.nullcontext() as runner:
             report = _Command(arguments, runner).run()
     except Error as error:
-        print(f"opcast: error: {_printable(str(error))}", file=sys.stderr)
+        print(f"opcast: error: {printable(str(error))}", file=sys.stderr)
         if arguments.json:
             print(json.dumps({"passed": False, "error": str(error)}))
         return 2
     except KeyboardInterrupt:
         return 130
-    print(_as_json(report) if arguments.json else _printable(str(report)))
+    print(_as_json(report) if arguments.json else printable(str(report)))
     return 0 if report.passed else 1
 
 
