@@ -50,10 +50,11 @@ Value exp_minus_one(Value x) { return unary(Op::Tanh, x * 0.5) * (exp(x) + 1); }
 
 Value log_add_exp(Value a, Value b) {
   const Value gap = where(equal(a, b), 0, abs(a - b));  // equal infinities have no difference
-  return maximum(a, b) + log_one_plus(exp(-gap));
+  return maximum(a, b) + unary(Op::Softplus, -gap);
 }
 
-Value log_sigmoid(Value x) { return minimum(x, 0) - log_one_plus(exp(-abs(x))); }
+// Softplus is given no positive number, since some kernels overflow on a large one.
+Value log_sigmoid(Value x) { return minimum(x, 0) - unary(Op::Softplus, -abs(x)); }
 
 Value x_log_y(Value x, Value y) {
   return where(logical_and(equal(x, 0), logical_not(is_nan(y))), 0, x * log(y));

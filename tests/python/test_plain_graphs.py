@@ -38,6 +38,41 @@ def test_the_accidents_of_cpu_kernels_are_not_repeated(model, example, expected)
     assert expected[-1] in op_types(program)
 
 
+@pytest.mark.parametrize(
+    ("function", "shape", "most"),
+    [
+        (torch.inverse, (5, 3, 3), 45),
+        (torch.inverse, (5, 4, 4), 60),
+        (F.logsigmoid, (4,), 5),
+        (lambda x: torch.logaddexp(x, x.T), (4, 4), 9),
+        (lambda x: torch.bucketize(x, torch.linspace(-3, 3, 255)), (4, 9), 40),
+    ],
+    ids=["inverse_3", "inverse_4", "logsigmoid", "logaddexp", "bucketize"],
+)
+def test_ops_that_models_use_stay_small(function, shape, most):
+    program = check(function, [(torch.randn(shape),) for _ in range(3)], opset=18)
+    assert len(op_types(program)) <= most
+
+
+@pytest.mark.parametrize("opset", [9, 18])
+def test_an_inverse_pivots_at_any_size_and_scale(opset):
+    camera = torch.tensor([[0, 1200.0, 640], [1200, 0, 360], [0, 0, 1]])
+    tiny_pivot = torch.tensor([[1e-9, 1, 2], [1, 1, 0], [3, 0, 1]])
+    matrices = torch.stack([camera, tiny_pivot, tiny_pivot * 1e20, tiny_pivot * 1e-20])
+    check(lambda x: x.inverse() * x.abs().sum((1, 2), True), [(matrices,)], opset=opset)
+    inputs = [(torch.randn(2, n, n),) for n in (5, 1, 12)]
+    check(torch.inverse, inputs, opset=max(opset, 11), dynamic={0: {1: "n", 2: "n"}})
+
+
+@pytest.mark.parametrize("right", [False, True])
+def test_a_search_finds_every_place_in_a_sequence_of_any_length(right):
+    def search(edges, x):
+        return [torch.searchsorted(edges[:n], x, right=right) for n in range(1, 19)]
+
+    x = torch.cat([torch.arange(-1, 10, 0.5), torch.tensor([math.nan, math.inf, -math.inf])])
+    check(search, [(torch.arange(18.0) // step, x) for step in (2, 3)], opset=18)
+
+
 def test_ties_need_no_loop():
     program = export(lambda x: (x.mode(), x.kthvalue(7), x.topk(5)), (torch.arange(40) % 3,))
     assert "Loop" not in op_types(program)

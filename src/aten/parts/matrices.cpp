@@ -137,8 +137,30 @@ Value lu_solution(const LuFactors& a, Value b, bool transpose) {
   return permuted_rows(x, top_k(a.order, a.order.dim(-1), -1, false).second);
 }
 
+// Gauss-Jordan elimination with partial pivoting, which takes a third of the nodes of LU and two
+// substitutions. Rows stay in place, so the left half ends as the permutation that sorts them.
 Value inverse(Value matrix) {
-  return lu_solution(lu_factors(matrix), identity_like(matrix, matrix.dim(-1), matrix.dim(-1)));
+  if (matrix.numel() == 0) return matrix;
+  require(matrix.rank() >= 2 && !known_different(matrix.dim(-2), matrix.dim(-1)),
+          "only square matrices have an inverse");
+  const Dim size = matrix.dim(-1);
+  const int64_t down = matrix.rank() - 2;
+  const Value rows = row_numbers(matrix);
+  const Value none_used = full(matrix.builder(), batch_shape(matrix, {size, 1}), 0, DType::Bool);
+  const auto eliminate = [&](Value k, const Values& now) {
+    const Value column = column_at(now[0], k);
+    const Value pivot = index_of_extreme(where(now[1], -1, abs(column)), down, true, true);
+    const Value row =
+        gather_elements(now[0], expand(pivot, batch_shape(matrix, {1, size * 2})), -2);
+    const Value unit_row = row / column_at(row, k);
+    const Value is_pivot = equal(rows, pivot);
+    return Values{where(is_pivot, unit_row, now[0] - column * unit_row),
+                  logical_or(now[1], is_pivot)};
+  };
+  const Value augmented = concat({matrix, identity_like(matrix, size, size)}, -1);
+  const Values halves =
+      split(iterate(size, {augmented, none_used}, eliminate)[0], -1, {size, size});
+  return permuted_rows(halves[1], index_of_extreme(halves[0], down, true, false));
 }
 
 Value triangular_solution(Value a, Value b, bool upper, bool unit_diagonal) {

@@ -49,33 +49,41 @@ Value insertion_points(Value sequence, Value values, bool right) {
   const Dim length = sequence.dim(-1);
   const Value zeros = full(b, values.shape(), 0, DType::I64);
   if (length == 0 || values.numel() == 0) return zeros;
-  // Negated where it is used, so that a NaN goes past the end.
+  // No edge stops a NaN, so it goes past the end.
   const Op stops = right ? Op::Greater : Op::GreaterOrEqual;
   if (is_short_sorted_constant(sequence)) {
     const Value passed = logical_not(binary(stops, sequence, unsqueeze(values, {-1})));
     return reduce_sum(cast(passed, DType::I64), {-1});
   }
 
+  const auto stops_at = [&](Value place) {
+    const Value edge =
+        sequence.rank() == 1 ? gather(sequence, place, 0) : gather_elements(sequence, place, -1);
+    return binary(stops, edge, values);
+  };
+
+  // The point lies within `left` of `low`. Since `left` is the same for all, it is not computed.
+  if (length.is_static()) {
+    Value low = zeros;
+    for (int64_t left = length.value(); left > 0; left /= 2) {
+      const Value probe = low + (left - 1) / 2;
+      low = where(stops_at(probe), low, low + (left + 1) / 2);
+    }
+    return low;
+  }
+
   // Bisection of [low, high). An interval that is already empty stays as it is.
-  const auto halve = [&](Value, const Values& bounds) {
+  const auto halve = [&](const Values& bounds) {
     const Value low = bounds[0];
     const Value high = bounds[1];
     const Value middle = (low + high) / 2;
     const Value probe = middle - cast(equal(middle, length), DType::I64);
-    const Value edge =
-        sequence.rank() == 1 ? gather(sequence, probe, 0) : gather_elements(sequence, probe, -1);
-    const Value onward = logical_and(logical_not(binary(stops, edge, values)), less(low, high));
+    const Value onward = logical_and(logical_not(stops_at(probe)), less(low, high));
     return Values{where(onward, middle + 1, low), where(onward, high, middle)};
   };
-  Values bounds = {zeros, full(b, values.shape(), length, DType::I64)};
-  if (length.is_static()) {
-    for (auto left = static_cast<uint64_t>(length.value()); left > 0; left /= 2) {
-      bounds = halve(Value(), bounds);
-    }
-    return bounds[0];
-  }
-  return loop(b, Value(), greater(b.size(length), 0), bounds, [&](Value step, const Values& now) {
-    const Values next = halve(step, now);
+  const Values bounds = {zeros, full(b, values.shape(), length, DType::I64)};
+  return loop(b, Value(), greater(b.size(length), 0), bounds, [&](Value, const Values& now) {
+    const Values next = halve(now);
     return LoopStep{next, {}, any_of(less(next[0], next[1]))};
   })[0];
 }

@@ -206,9 +206,7 @@ void add_determinants(LoweringRules& rules) {
 void add_systems(LoweringRules& rules) {
   rules.add({"linalg_inv", "inverse"}, [](const Call& c) { return inverse(c.self()); });
   rules.add("linalg_inv_ex", [](const Call& c) {
-    const Value a = c.self();
-    const LuFactors lu = lu_factors(a);
-    return Args{lu_solution(lu, identity_like(a, a.dim(-1), a.dim(-1))), first_zero_pivot(lu)};
+    return Args{inverse(c.self()), first_zero_pivot(lu_factors(c.self()))};
   });
   rules.add("linalg_solve", [](const Call& c) { return solve(c, lu_factors(c.self())); });
   rules.add("linalg_solve_ex", [](const Call& c) {
