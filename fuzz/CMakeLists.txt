@@ -4,7 +4,7 @@ if(TARGET core_tests)
 endif()
 
 if(OPCAST_FUZZ)
-  add_executable(fuzz main.cpp targets.cpp)
+  add_executable(fuzz main.cpp mutate_words.cpp targets.cpp)
   target_include_directories(fuzz PRIVATE ${PROJECT_SOURCE_DIR}/tests/core)
   target_link_libraries(fuzz PRIVATE opcast_core)
   target_link_options(fuzz PRIVATE -fsanitize=fuzzer)

@@ -11,15 +11,32 @@ import argparse
 import io
 import json
 import os
+import random
 import re
 import subprocess
 import sys
 import zipfile
 from collections import defaultdict
 from pathlib import Path
+from typing import Any
 
 ROOT = Path(__file__).parents[1]
 ARCHIVES = ROOT / "tests" / "archives"
+# TorchScript writes a dtype as its place in this list.
+DTYPE_CODES = [
+    "uint8",
+    "int8",
+    "int16",
+    "int32",
+    "int64",
+    "float16",
+    "float32",
+    "float64",
+    "-",
+    "complex64",
+    "-",
+    "bool",
+]
 
 
 def records_of(data: bytes) -> dict[str, bytes]:
@@ -55,8 +72,29 @@ def safetensors_file(dtype: str, shape: list[int], size: int) -> bytes:
     return len(text).to_bytes(8, "little") + text + bytes(range(2 * size))
 
 
+def script_of(call: dict[str, Any]) -> bytes:
+    """A line of input specs, and a method's body that makes one of the sample calls."""
+    specs: list[str] = []
+
+    def spell(argument: Any) -> str:
+        if isinstance(argument, list):
+            return f"[{', '.join(map(spell, argument))}]"
+        if isinstance(argument, dict) and "tensor" in argument:
+            specs.append(f"x{len(specs)}:{argument['tensor']}")
+            return f"x{len(specs) - 1}"
+        if isinstance(argument, dict) and "dtype" in argument:
+            return str(DTYPE_CODES.index(argument["dtype"]))
+        return json.dumps(argument) if isinstance(argument, str) else repr(argument)
+
+    arguments = [*map(spell, call["args"])]
+    arguments += [f"{name}={spell(value)}" for name, value in call["named"].items()]
+    name = call["op"].split(".")[0].replace("::", ".")
+    return f"{' '.join(specs)}\n    return ops.{name}({', '.join(arguments)})".encode()
+
+
 def make_seeds(build: Path) -> dict[str, set[bytes]]:
     seeds: dict[str, set[bytes]] = defaultdict(set)
+    choices = random.Random(0)  # of a target and an opset, which are an input's first two bytes
     for entry in json.loads((ARCHIVES / "manifest.json").read_text()):
         data = (ARCHIVES / entry["file"]).read_bytes()
         records = {
@@ -65,7 +103,9 @@ def make_seeds(build: Path) -> dict[str, set[bytes]]:
         specs = [spec.encode() for spec in entry["inputs"]]
         seeds["archive"].add(data)
         seeds["input_spec"].update(specs)
-        seeds["conversion"].add(joined(records | {"specs": b"\n".join([*specs, b""])}))
+        # Reading the source maps would take most of the time, so only small ones stay.
+        kept = {n: r for n, r in records.items() if not n.endswith("debug_pkl") or len(r) < 1000}
+        seeds["conversion"].add(choices.randbytes(2) + b" ".join(specs) + joined(kept))
         if entry["torch"].startswith("2.13"):
             seeds["ir_text"].add(lowered(build, entry["file"], entry["inputs"]))
         if entry["file"].endswith(".pt2"):
@@ -77,6 +117,10 @@ def make_seeds(build: Path) -> dict[str, set[bytes]]:
     seeds["profile"].update(path.read_bytes() for path in (ROOT / "data" / "targets").iterdir())
     tensors = [("F32", [2, 3], 24), ("BF16", [], 2), ("BOOL", [4], 4), ("I64", [0, 5], 0)]
     seeds["safetensors"].update(safetensors_file(*tensor) for tensor in tensors)
+    for line in (ROOT / "data" / "torch" / "samples.jsonl").read_text().splitlines():
+        seeds["script_body"].add(choices.randbytes(2) + script_of(json.loads(line)))
+    for path in (ROOT / "fuzz" / "scripts").iterdir():
+        seeds["script_body"].add(choices.randbytes(2) + path.read_bytes())
     return seeds
 
 
@@ -90,12 +134,15 @@ def fuzz(build: Path, target: str, seeds: set[bytes], seconds: int) -> bool:
     command += [
         f"-max_total_time={seconds}",
         "-timeout=10",
+        "-entropic_scale_per_exec_time=1",
         "-verbosity=0",
         "-print_funcs=0",
         "-print_final_stats=1",
     ]
     print(f"== {target}", flush=True)
-    environment = os.environ | {"OPCAST_FUZZ_TARGET": target}
+    environment = os.environ | {"OPCAST_FUZZ_TARGET": target, "OPCAST_VERIFY_IR": "1"}
+    # Recording thirty frames for each allocation takes a good part of the time.
+    environment.setdefault("ASAN_OPTIONS", "malloc_context_size=2:quarantine_size_mb=32")
     return subprocess.run(command, env=environment, check=False).returncode == 0
 
 

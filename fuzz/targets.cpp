@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <memory>
 #include <string>
+#include <vector>
 
 #include "driver/compile.h"
 #include "formats/pickle.h"
@@ -16,6 +18,8 @@
 #include "ir/text.h"
 #include "symbolic/parse.h"
 #include "targets/profile.h"
+#include "targets/table_text.h"
+#include "targets/target.h"
 #include "write/write.h"
 
 namespace opcast {
@@ -67,23 +71,72 @@ void input_spec(std::string_view input) { to_string(parse_input_spec(input)); }
 
 void profile(std::string_view input) { parse_profile(input, "input"); }
 
-// The record "specs" holds the input specs, one on each line.
-void conversion(std::string_view input) {
-  Records records = split_records(input);
-  CompileOptions options{.opset = 9 + static_cast<int>(input.size() % 10)};
+// The first two bytes of the input, which this removes, choose a target and one of its opsets.
+CompileOptions take_options(std::string_view& input) {
+  // Reading a profile takes far longer than compiling a small model.
+  static const auto targets = [] {
+    std::vector<std::shared_ptr<const Target>> loaded;
+    for (const std::string& name : builtin_target_names())
+      loaded.push_back(std::make_shared<const Target>(load_target(name)));
+    return loaded;
+  }();
+  const auto take = [&](size_t choices) -> size_t {
+    if (input.empty()) return 0;
+    const auto byte = static_cast<uint8_t>(input.front());
+    input.remove_prefix(1);
+    return byte % choices;
+  };
+  CompileOptions options;
+  options.loaded_target = targets[take(targets.size())];
+  const Target& target = *options.loaded_target;
+  options.target = target.name;
+  options.opset =
+      target.lowest_opset + static_cast<int>(take(target.highest_opset - target.lowest_opset + 1));
   options.suggest_opset = false;
-  const std::string specs = records["specs"];
-  for (size_t start = 0, end = specs.find('\n'); end != std::string::npos;
-       end = specs.find('\n', start)) {
-    options.front_end.inputs.push_back(parse_input_spec(specs.substr(start, end - start)));
-    start = end + 1;
-  }
-  const ModelFile file = identify(own_bytes(write_zip(records)), "input");
-  const Compiled compiled =
-      compile(file.format == ModelFormat::Pt2 ? exported_front_end(read_pt2(file.archive))
-                                              : torchscript_front_end(file.archive),
-              options);
-  serialize_model(*compiled.graph, {.opset = compiled.opset});
+  return options;
+}
+
+// Removes a line of input specs, with spaces between them.
+std::vector<InputSpec> take_specs(std::string_view& input) {
+  const std::string_view line = input.substr(0, input.find('\n'));
+  input.remove_prefix(line.size());
+  std::vector<InputSpec> specs;
+  for (const std::string_view word : split_text(line, ' ')) specs.push_back(parse_input_spec(word));
+  return specs;
+}
+
+void convert(const FrontEnd& model, const CompileOptions& options) {
+  const Compiled compiled = compile(model, options);
+  // A small model may describe gigabytes of weights, which is no fault.
+  uint64_t bytes = 0;
+  for_each_node(compiled.graph->body, [&](const Node& node) {
+    if (const Tensor* weight = node.output().constant()) bytes += weight->bytes();
+  });
+  if (bytes < uint64_t{1} << 24U) serialize_model(*compiled.graph, {.opset = compiled.opset});
+}
+
+void conversion(std::string_view input) {
+  CompileOptions options = take_options(input);
+  options.front_end.inputs = take_specs(input);
+  const ModelFile file = identify(own_bytes(write_zip(split_records(input))), "input");
+  convert(file.format == ModelFormat::Pt2 ? exported_front_end(read_pt2(file.archive))
+                                          : torchscript_front_end(file.archive),
+          options);
+}
+
+// The body of a TorchScript method, so that nearly every mutation reaches the compiler's rules.
+void script_body(std::string_view input) {
+  CompileOptions options = take_options(input);
+  options.front_end.inputs = take_specs(input);
+  std::string code = "class M(Module):\n  def forward(self: __torch__.M";
+  for (const InputSpec& spec : options.front_end.inputs) code += cat(", ", spec.name, ": Tensor");
+  code += cat(") -> Tensor:", input, "\n");
+  const Archive archive = archive_of({{"m/code/__torch__.py", code},
+                                      {"m/data.pkl", "c__torch__\nM\n)\x81}b."},
+                                      {"m/constants.pkl", ")."},
+                                      {"m/byteorder", "little"},
+                                      {"m/version", "10"}});
+  convert(torchscript_front_end(archive), options);
 }
 
 }  // namespace
@@ -93,13 +146,14 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"archive", archive},
       {"pickle", pickle},
       {"safetensors", safetensors},
-      {"graph_json", graph_json},
-      {"torchscript_source", torchscript_source},
+      {"graph_json", graph_json, true},
+      {"torchscript_source", torchscript_source, true},
       {"size_expression", size_expression},
-      {"ir_text", ir_text},
+      {"ir_text", ir_text, true},
       {"input_spec", input_spec},
       {"profile", profile},
-      {"conversion", conversion},
+      {"conversion", conversion, true},
+      {"script_body", script_body, true},
   });
   return kTargets;
 }

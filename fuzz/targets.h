@@ -1,4 +1,4 @@
-// One fuzz target for each parser, and one for the whole conversion.
+// One fuzz target for each parser, and others for the whole conversion.
 #pragma once
 
 #include <span>
@@ -9,6 +9,7 @@ namespace opcast {
 struct FuzzTarget {
   std::string_view name;
   void (*parse)(std::string_view input);
+  bool is_text = false;  // mostly, so that changing whole words and numbers pays
 };
 
 std::span<const FuzzTarget> fuzz_targets();
