@@ -27,6 +27,7 @@ aliasing: test-setup
 benchmark: test-setup
 	$(RUN) python benchmarks/compare.py
 	$(RUN) python benchmarks/scale.py
+	$(RUN) python benchmarks/scripts.py
 	$(RUN) python -m benchmarks.compile_overhead
 
 install: $(VENV)/build.installed

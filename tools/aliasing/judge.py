@@ -1,11 +1,12 @@
 """Exports one program, and compares the file with eager PyTorch at each of its shapes."""
 
 import warnings
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import onnxruntime
 import torch
+from numpy.typing import NDArray
 
 import opcast
 
@@ -30,6 +31,12 @@ def _session(model: bytes) -> onnxruntime.InferenceSession:
     return onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
 
 
+def _compare(got: NDArray[Any], wanted: NDArray[Any]) -> None:
+    # Nearly all results are equal, which is far quicker to see.
+    if got.dtype != wanted.dtype or not np.array_equal(got, wanted):
+        np.testing.assert_allclose(got, wanted, rtol=1e-6, strict=True)
+
+
 def judge(program: Program) -> tuple[Verdict, str]:
     """The verdict and its reason. Under `strict` no note can excuse a difference."""
     eager = _Eager(program).eval()
@@ -51,7 +58,7 @@ def judge(program: Program) -> tuple[Verdict, str]:
         for seed, shape in enumerate(program.shapes * 2):
             x = input_of(shape, seed)
             for got, wanted in zip(session.run(None, {"x": x.numpy()}), eager(x), strict=True):
-                np.testing.assert_allclose(got, wanted.numpy(), rtol=1e-6, strict=True)
+                _compare(got, wanted.numpy())
     except Exception as error:  # onnxruntime's errors have no common class
         return "wrong", str(error)
     return "right", ""
