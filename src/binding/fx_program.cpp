@@ -1,8 +1,7 @@
-// Reads the records that opcast/_fx.py makes of an FX graph.
+// Reads the records that opcast/_capture/fx.py makes of an FX graph.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/pair.h>
 #include <nanobind/stl/string.h>
-#include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <map>
@@ -22,13 +21,8 @@ namespace {
 
 using Metadata = std::vector<std::pair<std::string, std::string>>;
 
-std::string text_at(nb::handle record, int index) { return nb::cast<std::string>(record[index]); }
-
-DType read_dtype(const std::string& name) {
-  if (const std::optional<DType> dtype = dtype_from_name(name)) return *dtype;
-  throw UnsupportedError(
-      {{.reason = cat("the model computes in ", name, ", which opcast does not support"),
-        .advice = "use another dtype"}});
+std::string text(nb::handle record, const char* field) {
+  return nb::cast<std::string>(record.attr(field));
 }
 
 class Reader {
@@ -36,46 +30,49 @@ class Reader {
   explicit Reader(const nb::dict& symbols) {
     using Bound = std::optional<int64_t>;
     for (const auto [key, record] : symbols) {
-      const auto [name, low, high, example] =
-          nb::cast<std::tuple<std::string, Bound, Bound, Bound>>(record);
-      const Interval range{low.value_or(Interval::kMin), high.value_or(Interval::kMax)};
-      symbols_.emplace(nb::cast<std::string>(key), Dim::symbol(name, range, example));
+      const Interval range{nb::cast<Bound>(record.attr("low")).value_or(Interval::kMin),
+                           nb::cast<Bound>(record.attr("high")).value_or(Interval::kMax)};
+      const auto example = nb::cast<Bound>(record.attr("example"));
+      symbols_.emplace(nb::cast<std::string>(key),
+                       Dim::symbol(text(record, "name"), range, example));
     }
   }
 
   ExportedGraph graph(nb::handle record) {
     ExportedGraph result;
-    for (const nb::handle input : record[0]) result.inputs.push_back(value(input));
-    for (const nb::handle invocation : record[1]) result.calls.push_back(call(invocation));
-    for (const nb::handle output : record[2]) result.outputs.push_back(argument(output));
+    for (const nb::handle input : record.attr("inputs")) result.inputs.push_back(value(input));
+    for (const nb::handle invocation : record.attr("calls"))
+      result.calls.push_back(call(invocation));
+    for (const nb::handle output : record.attr("outputs"))
+      result.outputs.push_back(argument(output));
     return result;
   }
 
   ExportedInput input(nb::handle record) {
     using Kind = ExportedInput::Kind;
-    const std::string kind = text_at(record, 0);
-    ExportedInput result{.name = text_at(record, 1)};
+    const std::string kind = text(record, "kind");
+    ExportedInput result{.name = text(record, "name")};
     if (kind == "baked") {
       result.kind = Kind::Baked;
-      result.baked = argument(record[2]);
+      result.baked = argument(record.attr("value"));
     } else if (kind != "user") {
       result.kind = kind == "parameter" ? Kind::Parameter
                     : kind == "buffer"  ? Kind::Buffer
                                         : Kind::Constant;
-      result.weight = weights_.borrow(record[2]);
+      result.weight = weights_.borrow(record.attr("value"));
     }
     return result;
   }
 
  private:
   ExportedCall call(nb::handle record) {
-    ExportedCall result{.op = text_at(record, 0)};
-    for (const nb::handle pair : record[1]) {
-      result.arguments.emplace_back(text_at(pair, 0), argument(pair[1]));
+    ExportedCall result{.op = text(record, "op")};
+    for (const nb::handle pair : record.attr("arguments")) {
+      result.arguments.emplace_back(nb::cast<std::string>(pair[0]), argument(pair[1]));
     }
-    for (const nb::handle each : record[2]) result.results.push_back(value(each));
-    result.schema = text_at(record, 3);
-    result.origin = origin_from_python(record[4]);
+    for (const nb::handle each : record.attr("results")) result.results.push_back(value(each));
+    result.schema = text(record, "schema");
+    result.origin = origin_from_python(record.attr("origin"));
     return result;
   }
 
@@ -104,22 +101,20 @@ class Reader {
               .real = nb::cast<double>(object.attr("real")),
               .imaginary = nb::cast<double>(object.attr("imag"))};
     }
-    const std::string tag = text_at(object, 0);
-    if (tag == "name") return {.kind = Kind::Name, .text = text_at(object, 1)};
-    if (tag == "dtype") return {.kind = Kind::DType, .dtype = read_dtype(text_at(object, 1))};
-    return {.kind = Kind::Graph, .graph = std::make_shared<const ExportedGraph>(graph(object[1]))};
+    const std::string tag = text(object, "tag");
+    if (tag == "name") return {.kind = Kind::Name, .text = text(object, "payload")};
+    if (tag == "dtype") return {.kind = Kind::DType, .dtype = read_dtype(text(object, "payload"))};
+    return {.kind = Kind::Graph,
+            .graph = std::make_shared<const ExportedGraph>(graph(object.attr("payload")))};
   }
 
   ExportedValue value(nb::handle record) {
-    using Kind = ExportedValue::Kind;
-    static const std::map<std::string, Kind> kinds = {
-        {"none", Kind::None},   {"tensor", Kind::Tensor}, {"int", Kind::Int},
-        {"float", Kind::Float}, {"bool", Kind::Bool},     {"list", Kind::List}};
-    ExportedValue result{.kind = kinds.at(text_at(record, 0)), .name = text_at(record, 1)};
-    result.type.dtype = read_dtype(text_at(record, 2));
-    for (const nb::handle each : record[3]) result.type.shape.push_back(size(each));
-    result.example_strides = nb::cast<Ints>(record[4]);
-    for (const nb::handle item : record[5]) result.items.push_back(value(item));
+    ExportedValue result{.kind = read_value_kind(record.attr("kind")),
+                         .name = text(record, "name")};
+    result.type.dtype = read_dtype(text(record, "dtype"));
+    for (const nb::handle each : record.attr("shape")) result.type.shape.push_back(size(each));
+    result.example_strides = nb::cast<Ints>(record.attr("strides"));
+    for (const nb::handle item : record.attr("items")) result.items.push_back(value(item));
     return result;
   }
 
@@ -149,16 +144,31 @@ PythonModel fx_model(nb::handle graph, const nb::list& inputs, const nb::list& o
   ExportedProgram program{.graph = reader.graph(graph), .metadata = std::move(metadata)};
   for (const nb::handle input : inputs) program.inputs.push_back(reader.input(input));
   for (const nb::handle output : outputs) {
-    const std::string kind = text_at(output, 0);
+    const std::string kind = text(output, "kind");
     program.outputs.push_back({kind == "user"       ? Kind::User
                                : kind == "mutation" ? Kind::Mutation
                                                     : Kind::Ignored,
-                               text_at(output, 1)});
+                               text(output, "name")});
   }
   return {exported_front_end(std::move(program))};
 }
 
 }  // namespace
+
+DType read_dtype(const std::string& name) {
+  if (const std::optional<DType> dtype = dtype_from_name(name)) return *dtype;
+  throw UnsupportedError(
+      {{.reason = cat("the model computes in ", name, ", which opcast does not support"),
+        .advice = "use another dtype"}});
+}
+
+ExportedValue::Kind read_value_kind(nb::handle name) {
+  using Kind = ExportedValue::Kind;
+  static const std::map<std::string, Kind> kinds = {{"none", Kind::None}, {"tensor", Kind::Tensor},
+                                                    {"int", Kind::Int},   {"float", Kind::Float},
+                                                    {"bool", Kind::Bool}, {"list", Kind::List}};
+  return kinds.at(nb::cast<std::string>(name));
+}
 
 void bind_fx_program(nb::module_& module) { module.def("fx_model", &fx_model); }
 

@@ -4,8 +4,10 @@
 #include <nanobind/nanobind.h>
 
 #include <cstdint>
+#include <string>
 #include <unordered_map>
 
+#include "aten/exported_program.h"
 #include "driver/front_end.h"
 #include "tensor/tensor.h"
 
@@ -32,6 +34,11 @@ nanobind::object to_python(const Note& note);
 Note note_from_python(nanobind::handle note);
 void translate_errors();
 
+// Refuses a dtype that ONNX lacks.
+DType read_dtype(const std::string& name);
+ExportedValue::Kind read_value_kind(nanobind::handle name);
+
+void bind_recording(nanobind::module_& module);
 void bind_fx_program(nanobind::module_& module);
 void bind_script_model(nanobind::module_& module);
 

@@ -168,6 +168,7 @@ NB_MODULE(_native, module) {
   bind_input_spec(module);
   bind_port(module);
   bind_compiled(module);
+  bind_recording(module);
   bind_fx_program(module);
   bind_script_model(module);
   bind_partition(module);

@@ -17,3 +17,9 @@ sys.path[:0] = [str(Path(__file__).parents[1]), str(Path(__file__).parents[2])]
 @pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
+
+
+@pytest.fixture
+def without_the_walk(monkeypatch):
+    """As on a version of PyTorch that lacks one of the names that the walk needs."""
+    monkeypatch.setattr("opcast._capture.internals.missing_name", lambda: "torch._missing")

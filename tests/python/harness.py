@@ -31,8 +31,11 @@ class Function(torch.nn.Module):
         return self.function(*inputs)
 
 
-def export(model, example, *, opset=None, dynamic=None, **options):
-    """`dynamic` is {position of a flat input: {axis: name}}. Notes are on the result."""
+def export(model, example, *, opset=None, dynamic=None, fallback=False, **options):
+    """`dynamic` is {position of a flat input: {axis: name}}. Notes are on the result.
+
+    `fallback` says whether to expect that the model cannot be walked, or is None for either.
+    """
     if not isinstance(
         model, torch.nn.Module | torch.jit.ScriptFunction | torch.export.ExportedProgram
     ):
@@ -41,7 +44,10 @@ def export(model, example, *, opset=None, dynamic=None, **options):
         options["dynamic_shapes"] = tuple(dynamic.get(i) for i in range(len(tensors_in(example))))
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", opcast.ExportWarning)
-        return opcast.export(model, example, opset_version=opset, **options)
+        program = opcast.export(model, example, opset_version=opset, **options)
+    reason = program._source.job.fallback
+    assert fallback is None or bool(reason) == fallback, f"fallback: {reason}"
+    return program
 
 
 def tensors_in(value):

@@ -157,7 +157,8 @@ def test_training_keeps_batch_norm_and_dropout(net, image):
     with pytest.warns(opcast.ExportWarning, match="^state"):
         program = opcast.export(net, image, training=torch.onnx.TrainingMode.TRAINING)
     assert any("running statistics" in note.message for note in program.notes)
-    assert {"BatchNormalization", "Dropout"} <= set(op_types(program))
+    assert "BatchNormalization" in op_types(program)
+    assert {"Dropout", "RandomUniformLike"} & set(op_types(program))
     assert not net.training
     normalised = nn.functional.batch_norm(net[0](image), None, None, training=True).relu()
     output = program(image)[0]
@@ -231,7 +232,7 @@ def test_report_dump_and_verbose(net, image, tmp_path, capsys):
 
 
 def test_a_failed_export_is_reported_too(tmp_path):
-    model = Function(lambda x: x * len(x))
+    model = Function(lambda x: sum(x))
     with pytest.raises(opcast.UnsupportedError):
         shapes = ({0: "n"},)
         opcast.export(

@@ -1,6 +1,5 @@
-"""What torch.export gets wrong by itself, and what capture must leave alone."""
+"""Dynamic axes, weights and state in a live model, and what capture must leave alone."""
 
-import contextlib
 import copy
 import math
 import threading
@@ -10,9 +9,6 @@ import torch
 from harness import Function, assert_same, check, eager, export, refusal, run, session, shape_of
 from torch import nn
 from torch.export import Dim
-
-from opcast._capture import exporting as _capture
-from opcast._capture import shortcuts as _shortcuts
 
 BATCH = {0: {0: "batch"}}
 
@@ -44,19 +40,6 @@ def test_the_time_axis_of_a_recurrent_layer_stays_dynamic(layer, batch_first):
     check(model, inputs, dynamic={0: {0: "first", 1: "second"}})
 
 
-def test_a_branch_that_size_one_takes_differently_is_noted():
-    def centre(x):
-        if x.shape[0] == 1:
-            return x
-        return x - x.mean(0)
-
-    (note,) = check(centre, rows(3, 5), dynamic=BATCH, notes=["capture"]).notes
-    assert "'batch' is 1" in note.message
-    assert note.origin.code == "if x.shape[0] == 1:"
-    assert "'batch' is 1" in refusal(centre, rows(3)[0], dynamic=BATCH, strict=True)
-    check(centre, rows(3, 2), dynamic={0: {0: Dim("batch", min=2)}})
-
-
 def test_branches_that_change_nothing_are_not_noted():
     def total(x):
         assert x.shape[0] > 0
@@ -67,22 +50,12 @@ def test_branches_that_change_nothing_are_not_noted():
     check(total, rows(3, 1), dynamic=BATCH)
 
 
-def test_a_branch_inside_the_axis_range_is_refused():
-    def scale(x):
-        return x * 2 if x.shape[0] > 6 else x * 3
-
-    message = refusal(scale, rows(3)[0], dynamic=BATCH)
-    assert "'batch' is 7" in message and "x.shape[0] > 6" in message
-    check(scale, rows(3, 6, 1), dynamic={0: {0: Dim("batch", max=6)}})
-
-
 @pytest.mark.parametrize(
     "function",
     [
-        lambda x: x * len(x),
         lambda x: sum(x[i] for i in range(x.shape[0])),
         lambda x: x.reshape(12),
-        lambda x: x + torch.ones(3, 4),
+        lambda x: x.T @ torch.ones(3, 2),
     ],
 )
 def test_an_axis_that_cannot_stay_dynamic_is_refused(function):
@@ -232,7 +205,12 @@ def test_a_size_that_is_fixed_only_from_two_rows_on_is_noted():
 
 
 def test_vmap():
-    check(torch.vmap(lambda row: torch.outer(row, row).sum(0)), rows(3, 5), dynamic=BATCH)
+    check(
+        torch.vmap(lambda row: torch.outer(row, row).sum(0)),
+        rows(3, 5),
+        dynamic=BATCH,
+        fallback=True,
+    )
 
 
 def test_foreach_ops():
@@ -257,28 +235,6 @@ def test_verifying_leaves_a_scripted_models_attributes_alone():
     model = torch.jit.script(Counting())
     export(model, rows(2)[0], dynamic=BATCH, verify=True)
     assert model.calls == 0
-
-
-def test_a_repeated_call_is_typed_from_the_first_without_changing_the_graph(monkeypatch):
-    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True)
-    model = nn.TransformerEncoder(layer, 3, enable_nested_tensor=False).eval()
-    example, dynamic = (torch.randn(2, 5, 8),), {0: {0: "batch", 1: "sequence"}}
-
-    def typed_calls():
-        graph = export(model, example, dynamic=dynamic).exported_program.graph
-        values = [(node.target, node.meta.get("val")) for node in graph.nodes]
-        return [
-            (target, value.dtype, str(value.shape), str(value.stride()))
-            for target, value in values
-            if isinstance(value, torch.Tensor)
-        ]
-
-    types = _shortcuts.ResultTypes()
-    monkeypatch.setattr(_capture, "ResultTypes", lambda: types)
-    quick = typed_calls()
-    assert types.recalls > 50
-    monkeypatch.setattr(_capture, "shortcuts", lambda types: contextlib.nullcontext())
-    assert quick == typed_calls()
 
 
 def test_a_write_through_a_repeated_view_changes_the_bases_item():

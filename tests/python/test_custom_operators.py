@@ -72,7 +72,7 @@ def test_a_function_overrides_a_built_in_rule():
 
 @pytest.mark.parametrize(
     ("function", "message"),
-    [(lambda a, b, weight: a.double(), "float64"), (lambda a, b, weight: a * len(a), "fixes")],
+    [(lambda a, b, weight: a.double(), "float64"), (lambda a, b, weight: a * sum(a), "fixes")],
 )
 def test_a_function_that_does_not_fit_is_refused(function, message):
     table = {blend: function}

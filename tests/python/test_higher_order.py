@@ -35,25 +35,25 @@ def test_while_loop(opset):
         start = (torch.zeros((), dtype=torch.int64), x)
         return while_loop(lambda i, y: y.abs().sum() < 9, lambda i, y: (i + 1, y * 2), start)
 
-    assert "Loop" in op_types(check(program, INPUTS, opset=opset, dynamic=ROWS))
+    assert "Loop" in op_types(check(program, INPUTS, fallback=True, opset=opset, dynamic=ROWS))
 
 
 def test_scan():
     def program(x):
         return scan(lambda total, row: (total + row, total * row), torch.ones(3), x)
 
-    assert "Loop" in op_types(check(program, INPUTS, dynamic=ROWS))
+    assert "Loop" in op_types(check(program, INPUTS, fallback=True, dynamic=ROWS))
 
 
 def test_associative_scan():
     def program(x):
         return associative_scan(lambda a, b: (a[0] * b[0], a[1] * b[0] + b[1]), (x, x + 1), 0)
 
-    assert "Loop" in op_types(check(program, INPUTS, dynamic=ROWS))
+    assert "Loop" in op_types(check(program, INPUTS, fallback=True, dynamic=ROWS))
 
 
 def test_map():
     def program(x):
         return map_rows(lambda row, bias: row.exp() + bias, x, x.sum(0))
 
-    assert "Loop" in op_types(check(program, INPUTS, dynamic=ROWS))
+    assert "Loop" in op_types(check(program, INPUTS, fallback=True, dynamic=ROWS))

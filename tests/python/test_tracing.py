@@ -1,9 +1,16 @@
-"""dynamo=False, and tracing as the fallback when torch.export fails."""
+"""Tracing, as the fallback for `dynamo=False`, and where torch.export fails too."""
 
+import functools
+
+import harness
 import pytest
 import torch
-from harness import check, export, refusal
 from torch import nn
+
+pytestmark = pytest.mark.usefixtures("without_the_walk")
+check = functools.partial(harness.check, fallback=True)
+export = functools.partial(harness.export, fallback=True)
+refusal = harness.refusal
 
 BATCH = {0: {0: "batch"}}
 

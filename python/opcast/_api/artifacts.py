@@ -11,7 +11,6 @@ from types import TracebackType
 
 import torch
 
-from .._capture.exporting import Capture
 from .._errors import WriteError
 from .._run.program import Program, warn
 
@@ -50,11 +49,13 @@ class Artifacts:
         self._steps.append((name, time.perf_counter()))
         self._say(name)
 
-    def dump(self, capture: Capture | None) -> None:
-        if capture is None:
-            warn("`dump_exported_program` has no effect, since torch.export was not used")
+    def dump(self, program: torch.export.ExportedProgram | None) -> None:
+        if program is None:
+            warn(
+                "`dump_exported_program` has no effect, since torch.export did not capture the model"
+            )
         else:
-            torch.export.save(capture.program, self._new_file(".pt2"))
+            torch.export.save(program, self._new_file(".pt2"))
 
     def _say(self, text: str) -> None:
         if self._verbose:

@@ -94,6 +94,7 @@ def compile(
     input_ranges: Mapping[str, tuple[int, int]] | None = None,
     strict: bool = False,
     dynamo: bool = True,
+    axis_ranges: Mapping[str, range] | None = None,
 ) -> Any:
     """Returns a `CompiledModule` that is called like `model`, and computes it for inference.
 
@@ -136,8 +137,10 @@ def compile(
     )
     with capturing(model, arguments.training_mode(None, model), is_export=False):
         call = arguments.example_call(model, args, kwargs)
-        job = lower_live.make_job(model, call, options, dynamic_shapes, None, Translations(None))
-        prepared = lower_live.prepare(job, dynamo=dynamo)
+        job = lower_live.make_job(
+            model, call, options, dynamic_shapes, None, Translations(None), axis_ranges
+        )
+        prepared = lower_live.prepare(job, dynamo=dynamo, keeps_ops=not require_full_compilation)
         result = prepared.result
         if result is None:
             example_args, example_kwargs = job.call.arguments(

@@ -69,6 +69,7 @@ def export(
     input_ranges: Mapping[str, tuple[int, int]] | None = None,
     strict: bool = False,
     state_io: bool = False,
+    axis_ranges: Mapping[str, range] | None = None,
     **retired: Any,
 ) -> Program:
     """Compiles `model` to ONNX, and saves it to the path or buffer `f` if that is given.
@@ -81,6 +82,7 @@ def export(
         input_ranges: The lowest and highest value of integer inputs, by name, for `int32`.
         strict: Refuses where there would be a note.
         state_io: Makes each buffer that the model changes an input as well as an output.
+        axis_ranges: The sizes that named axes can take, as in `{"height": range(64, 2049, 8)}`.
 
     Raises:
         UnsupportedError: The model cannot be compiled as asked. It lists every such place.
@@ -120,12 +122,14 @@ def export(
         with capturing(model, mode):
             call = arguments.example_call(model, args, kwargs)
             job = lower_live.make_job(
-                model, call, options, dynamic_shapes, dynamic_axes, translations
+                model, call, options, dynamic_shapes, dynamic_axes, translations, axis_ranges
             )
             log.step("capturing")
             prepared = lower_live.prepare(job, dynamo=dynamo)
+        names = job.options.input_names
+        source = LiveSource(model, job.call, names, mode, prepared.capture, job, bool(dynamo))
         if dump_exported_program:
-            log.dump(prepared.capture)
+            log.dump(source.exported_program)
         log.step("compiling")
         compiled = prepared.compile(_native.compile)
         arguments.name_output_axes(compiled, dynamic_axes or {}, set(job.sizer.example))
@@ -141,7 +145,6 @@ def export(
             custom_opsets=translations.versions | dict(custom_opsets or {}),
         )
         writing = with_functions(writing, functions, compiled.opset)
-        source = LiveSource(model, job.call, job.options.input_names, mode, prepared.capture)
         program = log.program = Program(compiled, writing, source)
         warn_of_notes(program)
         if verify:

@@ -69,6 +69,7 @@ class Translations:
         self.nodes: dict[str, str] = {}  # as the native option `custom_nodes`
         self.versions: dict[str, int] = {}  # by domain
         self.onnx_functions: dict[Any, Any] = {}
+        self._made_up: dict[tuple[str, str], str] = {}
         for key, value in (table or {}).items():
             if isinstance(value, list | tuple) and len(value) == 1:
                 value = value[0]
@@ -88,6 +89,12 @@ class Translations:
                 f"custom_translation_table: map {op} to one function or opcast.CustomNode, "
                 f"not to {value!r}"
             )
+
+    def op_for(self, node: str, signature: str) -> str:
+        """The name of a made-up op that becomes the node `domain::type`."""
+        op = self._made_up.setdefault((node, signature), f"opcast::node{len(self._made_up)}")
+        self.nodes[op] = node
+        return op
 
     def nodes_by_op(self) -> dict[str, str]:
         """For TorchScript, where a function can only take the op's arguments as they are."""
@@ -136,12 +143,11 @@ class Translations:
 
     def _as_node(self, call: Invocation, name: str, arguments: dict[str, Any]) -> Invocation:
         """A call of a made-up op whose schema lists exactly the node's inputs and attributes."""
-        op = f"opcast::node{len(self.nodes)}"
-        self.nodes[op] = name
         parameters = ", ".join(f"{_schema_type(value)} {key}" for key, value in arguments.items())
         returns = ", ".join("Tensor[]" if r.kind == "list" else "Tensor" for r in call.results)
-        schema = f"{op}({parameters}) -> ({returns})"
-        return call._replace(op=op, arguments=list(arguments.items()), schema=schema)
+        signature = f"({parameters}) -> ({returns})"
+        op = self.op_for(name, signature)
+        return call._replace(op=op, arguments=list(arguments.items()), schema=op + signature)
 
     def _function_call(self, node: Node, call: Invocation, function: Any) -> list[Invocation]:
         signature = inspect.signature(function.function)

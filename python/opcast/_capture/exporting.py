@@ -23,7 +23,6 @@ from .branches import Branch, recording_branches
 from .model_state import Attributes
 from .patching import wrapped
 from .recurrent import shapes_without_unrolling
-from .shortcuts import ResultTypes, shortcuts
 from .source import whole_stacks
 
 
@@ -179,19 +178,6 @@ def _without_transforms(program: ExportedProgram) -> ExportedProgram:
 
 
 def _export(
-    model: torch.nn.Module, call: Call, axes: Axes, tensors: Sequence[torch.Tensor], *, small: bool
-) -> Capture:
-    types = ResultTypes()
-    try:
-        with shortcuts(types):
-            return _export_once(model, call, axes, tensors, small=small)
-    except CaptureFailed:
-        if not types.recalls:
-            raise
-    return _export_once(model, call, axes, tensors, small=small)
-
-
-def _export_once(
     model: torch.nn.Module, call: Call, axes: Axes, tensors: Sequence[torch.Tensor], *, small: bool
 ) -> Capture:
     flat = _Flat(model, call, axes)

@@ -44,6 +44,17 @@ class Invocation(NamedTuple):
     origin: Origin
 
 
+class Input(NamedTuple):
+    kind: str  # "user", "parameter", "buffer", "constant_tensor" or "baked"
+    name: str
+    value: Any = None
+
+
+class Output(NamedTuple):
+    kind: str  # "user", "mutation" or "ignored"
+    name: str = ""
+
+
 class Graph(NamedTuple):
     inputs: list[Value]
     calls: list[Invocation]
@@ -85,26 +96,26 @@ class Walker:
         graph = self._graph(program.graph_module, "")
         names = iter(input_names)
         weights = self._capture.weights()
-        inputs: list[tuple[str, str, Any]] = []
+        inputs: list[Input] = []
         position = 0
         for index, spec in enumerate(program.graph_signature.input_specs):
             kind, value = spec.kind.name, graph.inputs[index]
             if kind == "USER_INPUT" and hasattr(spec.arg, "value"):
                 graph.inputs[index] = Value("none", value.name)
-                inputs.append(("baked", value.name, self._argument(spec.arg.value, {})))
+                inputs.append(Input("baked", value.name, self._argument(spec.arg.value, {})))
             elif kind == "USER_INPUT":
                 shape = self.sizes.declared(position, value.shape)
                 graph.inputs[index] = value._replace(shape=shape)
-                inputs.append(("user", next(names, value.name), None))
+                inputs.append(Input("user", next(names, value.name)))
                 position += 1
             elif kind in ("PARAMETER", "BUFFER", "CONSTANT_TENSOR") and spec.target is not None:
                 name = spec.target.removeprefix(self._prefix)
-                inputs.append((kind.lower(), name, _weight(name, weights[spec.target])))
+                inputs.append(Input(kind.lower(), name, _weight(name, weights[spec.target])))
             else:
-                inputs.append(("baked", value.name, None))
+                inputs.append(Input("baked", value.name))
         for value, tensor in self._constants:
             graph.inputs.append(value)
-            inputs.append(("constant_tensor", value.name, tensor))
+            inputs.append(Input("constant_tensor", value.name, tensor))
 
         placeholders = {s.target: s.arg.name for s in program.graph_signature.input_specs}
         outputs = []
@@ -112,11 +123,11 @@ class Walker:
             program.graph_signature.output_specs, graph.outputs, strict=True
         ):
             if result.kind.name.endswith("MUTATION"):
-                outputs.append(("mutation", placeholders.get(result.target, result.target)))
+                outputs.append(Output("mutation", placeholders.get(result.target, result.target)))
             elif result.kind.name == "USER_OUTPUT" and not isinstance(argument, str | None):
-                outputs.append(("user", ""))
+                outputs.append(Output("user"))
             else:
-                outputs.append(("ignored", ""))
+                outputs.append(Output("ignored"))
         return _native.fx_model(graph, inputs, outputs, self.sizes.symbols, self.sizes.metadata())
 
     def _graph(self, module: GraphModule, scope: str) -> Graph:

@@ -15,6 +15,7 @@ from .._inputs.signature import Arguments, describe_arguments
 from .._inputs.structure import Call, flat_outputs
 from .exporting import Capture
 from .interpret import interpret
+from .lower_live import Job, export_program
 from .model_state import as_result, capturing, state_restored
 
 
@@ -25,10 +26,19 @@ class LiveSource:
     input_names: Sequence[str]
     training: bool | None
     capture: Capture | None
+    job: Job
+    dynamo: bool
 
-    @property
+    @functools.cached_property
     def exported_program(self) -> torch.export.ExportedProgram | None:
-        return self.capture.program if self.capture else None
+        """For a model that was walked, torch.export runs only when someone asks for this."""
+        if self.capture:
+            return self.capture.program
+        is_script = isinstance(self.model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
+        if is_script or self.job.fallback or not self.dynamo:
+            return None
+        with capturing(self.model, self.training):
+            return export_program(self.job)
 
     def name_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> dict[str, Any]:
         """Arguments like the example's, flattened under the ONNX inputs' names."""

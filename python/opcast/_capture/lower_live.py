@@ -11,7 +11,14 @@ import torch
 
 from .. import _native
 from .._errors import Note, Refusal, UnsupportedError, UsageError, first_line, refused
-from .._inputs.axes import Axis, Sizer, add_cache_axes, from_dynamic_axes, from_dynamic_shapes
+from .._inputs.axes import (
+    Axis,
+    Sizer,
+    add_cache_axes,
+    apply_ranges,
+    from_dynamic_axes,
+    from_dynamic_shapes,
+)
 from .._inputs.structure import Call, Tree, output_names, unique_names
 from .._options import CompileOptions
 from .._run.program import warn
@@ -23,6 +30,8 @@ from .model_state import run_eagerly
 from .rescue import decompose_refused
 from .source import origin_of_error
 from .trace import check_other_sizes, trace_module
+from .walk.model import Request, Walked, walk
+from .walk.signals import CannotWalk, Refused
 
 _RESCUE_ROUNDS = 6  # a decomposition may call ops that need one too
 
@@ -39,6 +48,7 @@ class Job:
     sizer: Sizer
     options: CompileOptions
     translations: Translations
+    fallback: Refusal | None = None  # why the model could not be walked
 
     def options_for(self, result: Tree | None) -> CompileOptions:
         given = list(self.options.output_names)
@@ -54,6 +64,7 @@ def make_job(
     dynamic_shapes: Any,
     dynamic_axes: Mapping[str, Any] | None,
     translations: Translations,
+    axis_ranges: Mapping[str, Any] | None = None,
 ) -> Job:
     is_eager = isinstance(model, torch.nn.Module) and not isinstance(model, torch.jit.ScriptModule)
     if is_eager:
@@ -71,12 +82,30 @@ def make_job(
         axes = from_dynamic_shapes(dynamic_shapes, call, names)
     if is_eager:
         add_cache_axes(axes, call)
+    apply_ranges(axes, axis_ranges or {})
     # A program or a script may have inputs that the example does not show.
     surplus = list(options.input_names[len(names()) :])
     if surplus and is_eager:
         warn(f"`input_names` has more names than there are inputs, so {surplus} are unused")
     named = replace(options, input_names=names() + ([] if is_eager else surplus))
     return Job(model, call, Sizer(axes, call), named, translations)
+
+
+@dataclass
+class PreparedWalk:
+    job: Job
+    walked: Walked
+    capture: None = None
+
+    @property
+    def result(self) -> Tree:
+        return self.walked.result
+
+    def compile(self, compiler: Compiler[T]) -> T:
+        options = replace(
+            self.job.options_for(self.result), custom_nodes=self.job.translations.nodes
+        )
+        return compiler(self.walked.model, options, self.walked.notes)
 
 
 @dataclass
@@ -223,8 +252,39 @@ def _prepare_module(job: Job) -> PreparedCapture | PreparedScript:
     return _prepare_trace(job, fallback_from)
 
 
-def prepare(job: Job, *, dynamo: bool) -> PreparedCapture | PreparedScript:
-    """Does all that needs the model. Use it while `capturing`."""
+def _prepare_walk(job: Job, *, keeps_ops: bool) -> PreparedWalk:
+    options = job.options
+    request = Request(
+        job.model,
+        job.call,
+        job.sizer,
+        options.input_names,
+        job.translations,
+        state_io=options.state_io,
+        folds_weights=options.fold_weights,
+        decomposes=not (keeps_ops or options.fallthrough),
+    )
+    walked = walk(request)
+    job.sizer.pin(walked.static_axes)
+    return PreparedWalk(job, walked)
+
+
+def export_program(job: Job) -> torch.export.ExportedProgram | None:
+    """What torch.export makes of a model that was walked. Use it while `capturing`."""
+    try:
+        return capture_module(job.model, job.call, job.sizer, job.options.input_names).program
+    except (CaptureFailed, AxisPinned):
+        return None
+
+
+Prepared = PreparedWalk | PreparedCapture | PreparedScript
+
+
+def prepare(job: Job, *, dynamo: bool, keeps_ops: bool = False) -> Prepared:
+    """Does all that needs the model. Use it while `capturing`.
+
+    With `keeps_ops`, an op without a rule is not decomposed, since PyTorch is there to run it.
+    """
     if isinstance(job.model, torch.export.ExportedProgram):
         if not dynamo:
             warn("`dynamo=False` has no effect on an ExportedProgram, which is captured already")
@@ -234,4 +294,12 @@ def prepare(job: Job, *, dynamo: bool) -> PreparedCapture | PreparedScript:
     if isinstance(job.model, torch.jit.ScriptModule | torch.jit.ScriptFunction):
         job.translations.require_no_functions()
         return _prepare_script(job, job.model, job.call.arguments(job.sizer.tensors), None, [])
+    try:
+        return _prepare_walk(job, keeps_ops=keeps_ops)
+    except Refused as stop:
+        if dynamo or not stop.is_on_data:
+            raise refused(stop.refusal) from None
+        job.fallback = stop.refusal
+    except CannotWalk as stop:
+        job.fallback = stop.refusal
     return _prepare_module(job) if dynamo else _prepare_trace(job)

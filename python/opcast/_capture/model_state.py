@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import gc
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -53,16 +52,6 @@ class Attributes:
 
 
 @contextlib.contextmanager
-def _old_objects_uncollected() -> Iterator[None]:
-    """A full garbage collection walks all of PyTorch's objects, which takes as long as a trace."""
-    with contextlib.ExitStack() as stack:
-        if gc.get_freeze_count() == 0:
-            gc.freeze()
-            stack.callback(gc.unfreeze)
-        yield
-
-
-@contextlib.contextmanager
 def capturing(model: Any, training: bool | None, *, is_export: bool = True) -> Iterator[None]:
     """Sets the model's mode (None keeps it), whatever the caller's grad mode is.
 
@@ -70,7 +59,6 @@ def capturing(model: Any, training: bool | None, *, is_export: bool = True) -> I
     """
     with (
         CAPTURE_LOCK,
-        _old_objects_uncollected(),
         torch.inference_mode(False),
         torch.no_grad(),
         wrapped(onnx_flags, "_is_onnx_exporting", lambda _: is_export),

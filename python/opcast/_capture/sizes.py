@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import json
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import sympy
 
 from .._inputs.axes import Axis
 from .exporting import Capture
 
-# The name, the range (None for unbounded) and the example's value.
-Symbol = tuple[str, int | None, int | None, int | None]
+
+class Symbol(NamedTuple):
+    name: str
+    low: int | None  # None for unbounded
+    high: int | None
+    example: int | None
 
 
 def _finite(bound: Any) -> int | None:
@@ -49,7 +53,7 @@ class SizeNames:
         if axis.name not in self._keys:
             key = self._keys[axis.name] = sympy.Symbol(f"axis{len(self._keys)}", integer=True)
             low = axis.low if axis.low > 2 else 0
-            self.symbols[key.name] = (axis.name, low, axis.high, int(axis.root(example)))
+            self.symbols[key.name] = Symbol(axis.name, low, axis.high, int(axis.root(example)))
         return self._keys[axis.name]
 
     def declared(self, position: int, shape: Sequence[int | str]) -> list[int | str]:
@@ -89,7 +93,9 @@ class SizeNames:
         for source in env.var_to_sources.get(symbol, ()):
             name = env.source_name_to_debug_name.get(source.name, name)
         name = name if name.isidentifier() else symbol.name
-        self.symbols[symbol.name] = (name, low, high, None if example is None else int(example))
+        self.symbols[symbol.name] = Symbol(
+            name, low, high, None if example is None else int(example)
+        )
 
     def readable(self, expression: Any) -> str:
         """With the user's names."""

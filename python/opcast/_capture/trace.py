@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import threading
 import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -17,6 +16,7 @@ from .._inputs.axes import Sizer, by_name
 from .._inputs.structure import Call, Tree, result_tree
 from .._run.compare import agree
 from . import traced_tree
+from .autograd import inlined
 from .model_state import Attributes, as_result, run_eagerly, state_restored
 from .patching import wrapped
 from .source import converting_origin, only_validates
@@ -55,22 +55,6 @@ def _as_tensor(value: Any) -> torch.Tensor:
     return value if isinstance(value, torch.Tensor) else as_result(value)
 
 
-def _inlined(original: Any) -> Any:
-    """For autograd.Function.apply, which the tracer would record as a call into Python."""
-    thread = threading.get_ident()
-
-    def apply(function: Any, *args: Any, **kwargs: Any) -> Any:
-        if threading.get_ident() != thread:
-            return original.__get__(None, function)(*args, **kwargs)
-        if function.setup_context is not torch.autograd.Function.setup_context:
-            return function.forward(*args, **kwargs)
-        context: Any = torch.autograd.function.FunctionCtx()
-        context.needs_input_grad = (False,) * len(args)
-        return function.forward(context, *args, **kwargs)
-
-    return classmethod(apply)
-
-
 def trace_module(
     model: torch.nn.Module, call: Call, sizer: Sizer, functions: Mapping[Any, Any]
 ) -> Trace:
@@ -82,7 +66,7 @@ def trace_module(
     def _call_model(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         attributes = Attributes(model)
         with (
-            wrapped(torch.autograd.Function, "apply", _inlined),
+            wrapped(torch.autograd.Function, "apply", inlined),
             DataWatcher(tensors, functions) as watcher,
         ):
             args, kwargs = call.arguments(tensors)

@@ -25,6 +25,7 @@ class Axis:
     offset: int = 0
     is_named: bool = True  # by the user
     may_be_static: bool = False  # Dim.AUTO
+    step: int = 1  # between the values that the name takes, from `low` on
 
     def size(self, root: Any) -> Any:
         return self.scale * root + self.offset
@@ -195,6 +196,40 @@ def add_cache_axes(axes: Axes, call: Call) -> None:
             axes[position][tensors[position].dim() - 2] = Axis(length, is_named=False)
 
 
+def _as_range(name: str, value: Any) -> range:
+    is_pair = isinstance(value, tuple | list) and len(value) in (2, 3)
+    if is_pair and all(isinstance(each, int) for each in value) and all(value[2:]):
+        value = range(value[0], value[1] + 1, *value[2:])
+    if not isinstance(value, range) or value.step < 0 or not value or value.start < 0:
+        raise UsageError(
+            f"axis_ranges: the sizes of '{name}' must be a rising range that is not empty, such as "
+            f"range(64, 2049, 8), not {value!r}"
+        )
+    return value
+
+
+def apply_ranges(axes: Axes, ranges: Mapping[str, Any]) -> None:
+    """Narrows the named axes to the sizes that `axis_ranges` gives them."""
+    if not isinstance(ranges, Mapping):
+        raise UsageError(f"axis_ranges must be like {{'height': range(64, 2049)}}, not {ranges!r}")
+    known = by_name(axes)
+    for name, value in ranges.items():
+        if name not in known:
+            choices = f"the dynamic axes are {', '.join(known)}" if known else "no axis is dynamic"
+            raise UsageError(f"axis_ranges names '{name}', but {choices}")
+        sizes, old = _as_range(name, value), known[name]
+        sizes = sizes[max(-((sizes.start - old.low) // sizes.step), 0) :]
+        if old.high is not None:
+            sizes = range(sizes.start, min(sizes.stop, old.high + 1), sizes.step)
+        if not sizes:
+            raise UsageError(f"axis_ranges leaves '{name}' no size that its Dim allows")
+        limits = {"low": sizes[0], "high": _bound(sizes[-1]), "step": sizes.step}
+        for entry in axes.values():
+            for index, axis in entry.items():
+                if axis.name == name:
+                    entry[index] = replace(axis, **limits)  # type: ignore[arg-type]
+
+
 def example_sizes(axes: Axes, tensors: Sequence[torch.Tensor]) -> dict[str, int]:
     """The value of each name in the example, which has to agree with what was declared."""
     sizes: dict[str, int] = {}
@@ -207,8 +242,9 @@ def example_sizes(axes: Axes, tensors: Sequence[torch.Tensor]) -> dict[str, int]
                     f"the axis '{axis.name}' is {root} in the example, so axis {index} of input "
                     f"{position} should have size {axis.size(root)}, but it has {size}"
                 )
-            if root < axis.low or (axis.high is not None and root > axis.high):
-                raise UsageError(f"the example's '{axis.name}' is {root}, outside its Dim's range")
+            is_outside = root < axis.low or (axis.high is not None and root > axis.high)
+            if is_outside or (root - axis.low) % axis.step:
+                raise UsageError(f"the example's '{axis.name}' is {root}, outside its range")
     return sizes
 
 
@@ -264,8 +300,16 @@ class Sizer:
             self.example[total] = self.tensors[mask].shape[1]
         return {total: terms}
 
+    def pin(self, names: set[str]) -> None:
+        """Makes these axes static."""
+        for position, entry in self.axes.items():
+            self.axes[position] = {i: axis for i, axis in entry.items() if axis.name not in names}
+
     def completed(self, changes: Mapping[str, int]) -> dict[str, int]:
+        """The size of each axis. One that has a step goes to the next size that it can take."""
         sizes = self.example | dict(changes)
+        for name, axis in by_name(self.axes).items():
+            sizes[name] += (axis.low - sizes[name]) % axis.step
         for total, terms in self.sums.items():
             sizes[total] = sum(sizes[term] if isinstance(term, str) else term for term in terms)
         return sizes

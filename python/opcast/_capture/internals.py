@@ -1,0 +1,112 @@
+"""All that the walk needs of PyTorch's private names. If one is missing, the walk is not tried."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import operator
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+
+from .patching import wrapped
+
+_C: Any = torch._C
+_NEEDED = (
+    "_C._AutoDispatchBelowADInplaceOrView",
+    "_C._DisableTorchDispatch",
+    "_C.DisableTorchFunction",
+    "_C._disabled_torch_function_impl",
+    "Tensor._make_wrapper_subclass",
+    "compiler._is_compiling_flag",
+    "compiler._is_exporting_flag",
+    "_ops.OpOverload._can_decompose",
+    "_ops.HigherOrderOperator",
+)
+
+NO_TORCH_FUNCTION = getattr(_C, "_disabled_torch_function_impl", None)
+
+
+@functools.cache
+def missing_name() -> str | None:
+    """The first name that this version of PyTorch lacks."""
+    for name in _NEEDED:
+        try:
+            operator.attrgetter(name)(torch)
+        except AttributeError:
+            return f"torch.{name}"
+    return None
+
+
+class DispatchMode(TorchDispatchMode):
+    """A dispatch mode that does not import torch._dynamo, which takes longer than an export."""
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        return False
+
+
+def tensor_without_data(kind: Any, dtype: torch.dtype, device: torch.device) -> Any:
+    """PyTorch's C++ has to ask Python for its sizes, so no read of one goes unseen."""
+    return torch.Tensor._make_wrapper_subclass(
+        kind, (), dtype=dtype, device=device, dispatch_sizes_strides_policy="sizes"
+    )
+
+
+def unobserved() -> Any:
+    """A context in which the walk does not see reads of a tensor's properties."""
+    return _C.DisableTorchFunction()
+
+
+@contextlib.contextmanager
+def computing() -> Iterator[None]:
+    """Ops run on real data, unseen by the walk."""
+    with _C.DisableTorchFunction(), _C._DisableTorchDispatch():
+        yield
+
+
+@contextlib.contextmanager
+def whole_calls() -> Iterator[None]:
+    """Composite ops reach a dispatch mode undecomposed, and libraries take their export paths."""
+    with contextlib.ExitStack() as stack:
+        if "torch._dynamo" in sys.modules:
+            stack.enter_context(torch.compiler.set_stance("force_eager"))
+        stack.enter_context(_C._AutoDispatchBelowADInplaceOrView())
+        for flag in ("_is_compiling_flag", "_is_exporting_flag"):
+            stack.enter_context(wrapped(torch.compiler, flag, lambda _: True))
+        yield
+
+
+def storage_key(tensor: torch.Tensor) -> int:
+    key: int = tensor.untyped_storage()._cdata
+    return key
+
+
+def schema_of(op: Any) -> Any:
+    return op._schema
+
+
+def is_higher_order(function: Any) -> bool:
+    return isinstance(function, torch._ops.HigherOrderOperator)
+
+
+def decomposition_of(op: Any) -> Callable[..., Any] | None:
+    from torch._decomp import decomposition_table
+
+    function: Callable[..., Any] | None = decomposition_table.get(op)
+    return op.decompose if op._can_decompose() else function
+
+
+def members_of(module: torch.nn.Module) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The module's own tables of parameters and buffers."""
+    return module._parameters, module._buffers
+
+
+@contextlib.contextmanager
+def outside_the_walk() -> Iterator[None]:
+    """Unlike `computing`, this lets another dispatch mode be used."""
+    with _disable_current_modes(), _C.DisableTorchFunction():
+        yield

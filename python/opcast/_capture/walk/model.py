@@ -1,0 +1,325 @@
+"""Walks a whole model."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._errors import Note, Refusal
+from ..._inputs.axes import Axis, Sizer, by_name
+from ..._inputs.structure import Call, Tree, result_tree
+from .. import internals
+from ..autograd import inlined
+from ..custom import Translations
+from ..model_state import state_restored
+from ..patching import wrapped
+from ..source import is_users
+from . import libraries
+from .decisions import Decisions, Lessons, Site
+from .modes import observing
+from .recorder import Recorder
+from .scopes import Scope
+from .signals import Again, Broken, CannotWalk, Refused
+from .state import Snapshot
+from .tensors import RealTensors, Traced, dtype_name, traced
+
+_MOST_TRIES = 200
+
+
+@dataclass(frozen=True)
+class Request:
+    model: torch.nn.Module
+    call: Call
+    sizer: Sizer
+    input_names: Sequence[str]
+    translations: Translations
+    state_io: bool = False
+    folds_weights: bool = True
+    decomposes: bool = True  # an op without a rule, if PyTorch has a decomposition of it
+
+
+@dataclass
+class Walked:
+    model: _native.Model
+    result: Tree
+    notes: list[Note]
+    static_axes: set[str]
+
+
+def _class_name(module: torch.nn.Module) -> str:
+    return f"{type(module).__module__}.{type(module).__qualname__}"
+
+
+class _Walk:
+    def __init__(self, request: Request, lessons: Lessons, snapshot: Snapshot) -> None:
+        self._request, self._lessons, self._snapshot = request, lessons, snapshot
+        model = request.model
+        self._axes = by_name(request.sizer.axes)
+        optional = {name for name, axis in self._axes.items() if axis.may_be_static}
+        self._decisions = decisions = Decisions(lessons, optional, _class_name(model))
+        real = RealTensors(
+            decisions,
+            model,
+            knows_parameters=request.folds_weights,
+            has_state_inputs=request.state_io,
+        )
+        self._recorder = Recorder(
+            decisions, real, request.translations, decomposes=request.decomposes
+        )
+        self._modules = {id(module): (path, module) for path, module in model.named_modules()}
+        self._notes: list[Note] = []
+        self._results: list[Tree] = []
+
+    def _symbol(self, axis: Axis) -> _native.Size:
+        sizer, tape = self._request.sizer, self._decisions.tape
+        example = sizer.example[axis.name]
+        if axis.name in self._lessons.static_axes or axis.low == axis.high:
+            return _native.Size(example)
+        symbol = _native.Size.symbol(axis.name, axis.low, axis.high, example)
+        low = axis.low
+        if axis.size(low) == 0 and example != low and axis.name not in sizer.may_be_empty:
+            low += axis.step
+        steps = None if axis.high is None else (axis.high - low) // axis.step
+        count = _native.Size.symbol(f"steps of {axis.name}", 0, steps, None)
+        if axis.name not in sizer.sums:
+            tape.define(symbol, count * axis.step + low if steps != 0 else _native.Size(low))
+        return symbol
+
+    def _add_inputs(self) -> list[Traced]:
+        request, decisions = self._request, self._decisions
+        sizer, tape = request.sizer, decisions.tape
+        plain = {
+            name: _native.Size.symbol(name, axis.low, axis.high, None)
+            for name, axis in self._axes.items()
+        }
+        for total, terms in sizer.sums.items():
+            first, second = (plain.get(term, term) for term in terms)  # type: ignore[arg-type]
+            tape.define(plain[total], _native.Size(0) + first + second)
+        symbols = {name: self._symbol(axis) for name, axis in self._axes.items()}
+        inputs = []
+        for position, (name, tensor) in enumerate(zip(request.input_names, sizer.tensors)):  # noqa: B905
+            if tensor.layout != torch.strided or tensor.is_quantized or tensor.is_nested:
+                decisions.give_up(f"the input '{name}' is sparse, quantized or nested")
+            axes = sizer.axes.get(position, {})
+            shape = [
+                symbols[axes[i].name] * axes[i].scale + axes[i].offset if i in axes else size
+                for i, size in enumerate(tensor.shape)
+            ]
+            ref = tape.add_input(name, dtype_name(tensor.dtype), shape, tensor.stride())
+            decisions.inputs.append(ref)
+            for index, axis in axes.items():
+                if not isinstance(ref.shape[index], int):
+                    decisions.axes.setdefault(axis.name, ref.shape[index])
+            device = torch.device("cpu") if tensor.is_meta else tensor.device
+            inputs.append(traced(self._recorder, ref, device))
+        return inputs
+
+    def _entering(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        """For `Module.__call__`. A call that takes decisions is a scope."""
+        decisions = self._decisions
+
+        def call(module: torch.nn.Module, /, *args: Any, **kwargs: Any) -> Any:
+            if threading.get_ident() != decisions.thread or module is self._request.model:
+                return original(module, *args, **kwargs)
+            if isinstance(module, torch.jit.ScriptModule):
+                decisions.give_up("the model calls a TorchScript module")
+            known = self._modules.get(id(module))
+            path = known[0] if known else decisions.sites[-1].module
+            site = Site(type(module), path, _class_name(module))
+            roots = [module, args, kwargs]
+            return self._scoped(site, roots, lambda: original(module, *args, **kwargs))
+
+        return call
+
+    def _choosing(self, original: Callable[..., Any]) -> Callable[..., Any]:
+        """For `torch.cond`, which is an `if` like any other."""
+        decisions = self._decisions
+
+        def cond(pred: Any, true_fn: Any, false_fn: Any, operands: Any = ()) -> Any:
+            if threading.get_ident() != decisions.thread:
+                return original(pred, true_fn, false_fn, operands)
+            site = replace(decisions.sites[-1], key=original)
+            roots = [true_fn, false_fn, operands]
+            return self._scoped(site, roots, lambda: (true_fn if pred else false_fn)(*operands))
+
+        return cond
+
+    def _scoped(self, site: Site, roots: list[Any], function: Callable[[], Any]) -> Any:
+        sites, lessons = self._decisions.sites, self._lessons
+        sites.append(site)
+        try:
+            if site.key not in lessons.scopes or site.key in lessons.unjoinable:
+                return function()
+            snapshot = Snapshot(roots, is_users)
+            return Scope(self._recorder, self._notes, site.key, snapshot).walk(function)
+        finally:
+            sites.pop()
+
+    def _call_model(self, inputs: list[Traced]) -> dict[str, Any]:
+        request = self._request
+        # The model may rebind an input in place, and each path needs it as it was.
+        own = [traced(self._recorder, each.ref, each.where) for each in inputs]
+        args, kwargs = request.call.arguments(own)
+        tree = result_tree(request.model(*args, **kwargs))
+        self._results.append(tree)
+        leaves = [_as_output(leaf.value) for leaf in tree.leaves()]
+        names = [f"{index} {leaf.name}" for index, leaf in enumerate(tree.leaves())]
+        return dict(zip(names, self._keep_assignments(leaves), strict=True))
+
+    def _keep_assignments(self, outputs: list[Any]) -> list[Any]:
+        """Turns `self.buffer = value` into a write to the buffer, and notes other assignments."""
+        snapshot, real = self._snapshot, self._recorder.real
+        buffers = {id(internals.members_of(module)[1]) for _, module in self._modules.values()}
+        writes = []
+        for key, contents in snapshot.changes().items():
+            for name, held in snapshot.saved(key).items():
+                new = contents.get(name)
+                for old in held if isinstance(held, tuple) else (held,):
+                    if new is held or not isinstance(old, torch.Tensor):
+                        continue
+                    if key in buffers and _has_type_of(new, old):
+                        writes.append((old, new.clone()))  # type: ignore[union-attr]
+                    elif id(old) in real.weights and isinstance(name, str):
+                        message = f"the model assigns to '{name}'; the export starts from its "
+                        self._notes.append(Note("state", message + "present value on every call"))
+        if writes:
+            outputs = [v.clone() if isinstance(v, torch.Tensor) else v for v in outputs]
+        for old, new in writes:
+            old.copy_(new)
+        return outputs
+
+    def _require_dynamic_axes(self) -> None:
+        decisions = self._decisions
+        for name, size in decisions.axes.items():
+            low, high = decisions.tape.limits(size)
+            if low != high or name not in decisions.last_narrowed:
+                continue
+            if self._axes[name].may_be_static:
+                self._lessons.static_axes.add(name)
+                raise Again
+            reason = f"the axis '{name}' cannot stay dynamic: the model fixes it at {low}"
+            advice = "leave this axis out of the dynamic ones"
+            raise Refused(Refusal(reason, advice, decisions.last_narrowed[name]), is_on_data=False)
+
+    def run(self) -> Walked:
+        recorder, decisions = self._recorder, self._decisions
+        inputs = self._add_inputs()
+        try:
+            with (
+                internals.whole_calls(),
+                _without_cast_cache(),
+                wrapped(torch.nn.Module, "__call__", self._entering),
+                wrapped(torch, "cond", self._choosing),
+                libraries.substituted(),
+                wrapped(torch.autograd.Function, "apply", inlined),
+                observing(recorder),
+            ):
+                scope = Scope(recorder, self._notes, None, self._snapshot)
+                outputs = [
+                    recorder.ref(v) for v in scope.walk(lambda: self._call_model(inputs)).values()
+                ]
+            self._require_dynamic_axes()
+            model = decisions.tape.finish(outputs, self._states())
+        finally:
+            for path in (*decisions.paths, decisions.path):
+                path.is_current = False
+        notes = list(dict.fromkeys(self._notes))
+        return Walked(model, self._results[0], notes, self._lessons.static_axes)
+
+    def _states(self) -> list[_native.Ref]:
+        """A parameter that the model changes is no output, unless it is an input too."""
+        states = []
+        for entry in self._recorder.real.changed_weights():
+            if self._request.state_io or not isinstance(entry.tensor, torch.nn.Parameter):
+                states.append(entry.ref)
+            else:
+                message = (
+                    f"the model changes {entry.name}, which starts from its saved value on each "
+                    "call of the file; state_io (--state-io) makes it an input"
+                )
+                self._notes.append(Note("state", message))
+        return states
+
+
+def _as_output(value: Any) -> Any:
+    return torch.tensor(value) if isinstance(value, bool) else value
+
+
+def _has_type_of(new: Any, old: torch.Tensor) -> bool:
+    if not isinstance(new, torch.Tensor) or any(type(size) is not int for size in new.shape):
+        return False
+    return (new.shape, new.dtype) == (old.shape, old.dtype)
+
+
+@contextlib.contextmanager
+def _without_cast_cache() -> Iterator[None]:
+    """Autocast would keep the casts of weights beyond the walk."""
+    was_enabled = torch.is_autocast_cache_enabled()
+    torch.set_autocast_cache_enabled(False)
+    try:
+        yield
+    finally:
+        torch.set_autocast_cache_enabled(was_enabled)
+
+
+def _holds_traced(value: Any, depth: int = 3) -> bool:
+    if isinstance(value, dict | list | tuple) and depth:
+        items = value.values() if isinstance(value, dict) else value
+        return any(_holds_traced(item, depth - 1) for item in items)
+    return isinstance(value, Traced | torch.SymInt | torch.SymFloat)
+
+
+@contextlib.contextmanager
+def _primed(request: Request) -> Iterator[None]:
+    """Gives the modules that keep settings from their first call those of the example."""
+    modules = libraries.unprimed(request.model)
+    before = [dict(vars(module)) for module in modules]
+    try:
+        if modules:
+            after = before
+            with state_restored(request.model), contextlib.suppress(Exception):
+                args, kwargs = request.call.arguments([t.clone() for t in request.sizer.tensors])
+                request.model(*args, **kwargs)
+                after = [dict(vars(module)) for module in modules]
+            for module, attributes in zip(modules, after, strict=True):
+                vars(module).update(attributes)
+        yield
+    finally:
+        for module, attributes in zip(modules, before, strict=True):
+            vars(module).update(attributes)
+
+
+def _walk_until_settled(request: Request) -> Walked:
+    lessons = Lessons()
+    snapshot = Snapshot([request.model], None)
+    own = snapshot.keys()
+    snapshot.follow_functions(is_users)
+    try:
+        for _ in range(_MOST_TRIES):
+            try:
+                return _Walk(request, lessons, snapshot).run()
+            except Again:
+                snapshot.undo()
+            except Broken as broken:
+                raise broken.__cause__ or broken from None
+        raise CannotWalk("the walk did not settle")
+    finally:
+        lessons.shims.remove()
+        # What the model did to the rest of the program stays, as after one call of it.
+        changes = snapshot.changes()
+        stale = [key for key in changes if key in own or _holds_traced(changes[key])]
+        snapshot.apply({key: snapshot.saved(key) for key in stale})
+
+
+def walk(request: Request) -> Walked:
+    """Raises CannotWalk or Refused. Use it while `capturing`."""
+    if name := internals.missing_name():
+        raise CannotWalk(f"this version of PyTorch has no {name}")
+    with _primed(request):
+        return _walk_until_settled(request)

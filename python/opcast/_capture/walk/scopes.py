@@ -1,0 +1,282 @@
+"""Walks a part of the model once for each path through its decisions, and joins the paths."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+import dis
+import functools
+import linecache
+import sys
+import traceback
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field
+from types import FrameType
+from typing import Any
+
+import torch
+
+from ... import _native
+from ..._errors import PACKAGE_FOLDER, Note, Refusal, UnsupportedError, first_line
+from ..source import is_users, origin_of_error
+from .decisions import Decision, Path
+from .numbers import Unhashable
+from .recorder import Recorder
+from .signals import Again, CannotWalk, Refused, Signal
+from .state import Changes, Joiner, Snapshot, Unjoinable
+from .tensors import Traced
+
+MOST_PATHS = 64  # through one scope, not counting those that only raise
+_MOST_RUNS = 1000
+
+
+@dataclass
+class _Run:
+    path: Path
+    value: Any = None
+    raised: Exception | None = None  # by a `raise` or an `assert`
+    failure: Signal | None = None
+    made: list[Path] = field(default_factory=list)  # the paths whose tensors it may hold
+    changes: Changes = field(default_factory=dict)
+    steps: Any = None
+
+    @property
+    def survives(self) -> bool:
+        return self.raised is None and self.failure is None
+
+    @property
+    def choices(self) -> list[bool]:
+        return [decision.holds for decision in self.path.taken]
+
+    @property
+    def is_the_example(self) -> bool:
+        return all(each.holds == each.in_the_example for each in self.path.taken)
+
+
+def _is_deliberate(error: Exception) -> bool:
+    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    last = error.__traceback__
+    while last and last.tb_next:
+        last = last.tb_next
+    code = frame.f_code
+    is_raise = last is not None and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
+    is_index = isinstance(error, IndexError)
+    return is_raise and (is_index or not code.co_filename.startswith(PACKAGE_FOLDER))
+
+
+@functools.lru_cache(maxsize=16)
+def _try_statements(source: str) -> list[ast.Try]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Try)]
+
+
+def _may_catch(frame: FrameType, error: Exception) -> bool:
+    """Whether the frame is inside a `try` that handles the error."""
+    code, line = frame.f_code, frame.f_lineno
+    lines = linecache.getlines(code.co_filename)
+    if not lines:
+        return any("EXC_MATCH" in each.opname for each in dis.get_instructions(code))
+    if not any(text.lstrip().startswith("try") for text in lines[code.co_firstlineno : line]):
+        return False
+    for node in _try_statements("".join(lines)):
+        if not node.body[0].lineno <= line <= (node.body[-1].end_lineno or line):
+            continue
+        for handler in node.handlers:
+            kinds = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
+            for kind in kinds:
+                caught = vars(builtins).get(getattr(kind, "id", ""), BaseException)
+                if isinstance(error, caught):
+                    return True
+    return False
+
+
+def _is_caught_outside(error: Exception) -> bool:
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if frame.f_code.co_name == "_call_model":
+            break
+        if is_users(frame.f_code.co_filename) and _may_catch(frame, error):
+            return True
+    return False
+
+
+class Scope:
+    """`key` is None for the whole model, which leaves nothing but its results."""
+
+    def __init__(
+        self, recorder: Recorder, notes: list[Note], key: Hashable, snapshot: Snapshot
+    ) -> None:
+        self._recorder, self._decisions, self._notes = recorder, recorder.decisions, notes
+        self._key, self._snapshot = key, snapshot
+        self._mark = self._decisions.tape.mark()
+        self.made_an_if = False
+
+    def _run(self, function: Callable[[], Any], forced: list[bool]) -> _Run:
+        decisions = self._decisions
+        outer, first = decisions.path, len(decisions.paths)
+        run = _Run(Path(self._key, self._mark, forced))
+        decisions.paths.append(run.path)
+        decisions.path = run.path
+        try:
+            run.value = function()
+        except Exception as error:
+            run.raised = error
+        except Signal as signal:
+            decisions.signal = decisions.signal or signal
+        finally:
+            decisions.path = outer
+        signal_, decisions.signal = decisions.signal, None
+        if signal_ is not None and not isinstance(signal_, CannotWalk | Refused):
+            decisions.stop(signal_)
+        run.failure = signal_
+        run.made = [path for path in decisions.paths[first:] if path.is_current]
+        return run
+
+    def _as_failure(self, error: Exception) -> Signal:
+        if isinstance(error, NameError) and (poisoned := self._decisions.left_unbound):
+            self._decisions.lessons.unjoinable |= poisoned
+            self._decisions.stop(Again())
+        if isinstance(error, Unhashable):
+            reason = "this line uses a number that is known only at run time as a key"
+            advice = "compute the value on each call, or leave the axis out of the dynamic ones"
+            return Refused(Refusal(reason, advice, origin_of_error(error)), is_on_data=False)
+        failure = CannotWalk(first_line(error), origin_of_error(error))
+        failure.__cause__ = error
+        return failure
+
+    def _leave(self, run: _Run) -> Any:
+        """Ends the scope as the run did."""
+        if run.failure:
+            self._decisions.stop(run.failure)
+        if run.raised and self._key is None:
+            self._decisions.stop(self._as_failure(run.raised))
+        if run.raised:
+            raise run.raised
+        return run.value
+
+    def walk(self, function: Callable[[], Any], locals_: Iterable[int] = ()) -> Any:
+        decisions, runs, pending = self._decisions, list[_Run](), [list[bool]()]
+        while pending:
+            run = self._run(function, pending.pop())
+            if not runs and (not run.path.taken or (run.is_the_example and not run.survives)):
+                return self._leave(run)
+            if run.raised and not run.failure:
+                if _is_caught_outside(run.raised):
+                    decisions.widen()
+                if not _is_deliberate(run.raised):
+                    run.failure = self._as_failure(run.raised)
+            run.steps, run.changes = decisions.tape.cut(self._mark), self._snapshot.undo()
+            for path in run.made:
+                path.is_current = False
+            runs.append(run)
+            choices = run.choices
+            news = range(len(run.path.forced), len(choices))
+            if isinstance(run.failure, Refused) and len(news) > MOST_PATHS:
+                decisions.stop(run.failure)
+            pending += [[*choices[:index], not choices[index]] for index in news]
+            if len(runs) > _MOST_RUNS or sum(not each.raised for each in runs) > MOST_PATHS:
+                self._refuse_paths(run)
+        return self._settle(runs, set(locals_))
+
+    def _refuse_paths(self, run: _Run) -> None:
+        last = run.path.taken[-1]
+        self._decisions.narrow_scope(self._key)
+        self._decisions.refuse_loop(last.origin, is_on_data=last.in_the_example is None)
+
+    def _settle(self, runs: list[_Run], locals_: set[int]) -> Any:
+        decisions = self._decisions
+        survivors = [run for run in runs if run.survives]
+        if not survivors:
+            return self._leave(next((run for run in runs if run.failure), runs[0]))
+        for run in survivors[1:] if self._key is None else ():
+            try:
+                self._joiner().join([survivors[0].value, run.value], [], set())
+            except Unjoinable as difference:
+                run.failure = self._disagreement(run, survivors[0], str(difference))
+        survivors = [run for run in survivors if run.survives]
+        for run in runs:
+            if run.failure:
+                self._exclude(run, survivors)
+        if not _native.part_only_at_decisions([run.steps for run in survivors]):
+            if decisions.lessons.warm_ups >= 3:
+                decisions.give_up("the model does not do the same on each call")
+            decisions.lessons.warm_ups += 1  # its first call may have filled a cache
+            decisions.stop(Again())
+        if len(survivors) > 1:
+            return self._join(survivors, locals_)
+        (run,) = survivors
+        decisions.tape.join([run.steps])
+        self._snapshot.apply(run.changes)
+        for path in run.made:
+            path.is_current = True
+        return run.value
+
+    @staticmethod
+    def _parting(run: _Run, others: Sequence[_Run]) -> tuple[int, Decision]:
+        """The decision at which the run leaves the last of the others."""
+        own = run.choices
+        index = max(
+            next((i for i, (a, b) in enumerate(zip(own, other.choices, strict=False)) if a != b), 0)
+            for other in others
+        )
+        return index, run.path.taken[index]
+
+    def _disagreement(self, run: _Run, other: _Run, difference: str) -> Refused:
+        _, decision = self._parting(run, [other])
+        reason = f"the two sides of this decision return {difference}"
+        advice = "return the same number of tensors, of the same dtypes and ranks, on both sides"
+        return Refused(Refusal(reason, advice, decision.origin), is_on_data=True)
+
+    def _exclude(self, run: _Run, survivors: list[_Run]) -> None:
+        """Makes the file fail at the sizes that would take a path which could not be followed."""
+        assert isinstance(run.failure, CannotWalk | Refused)
+        index, decision = self._parting(run, survivors)
+        if decision.in_the_example is not (not decision.holds):
+            self._decisions.stop(run.failure)
+        for other in survivors:
+            if other.choices[:index] == run.choices[:index]:
+                other.steps.check(other.path.taken[index].step)
+        message = (
+            f"the file fails unless {decision.text} is {str(not decision.holds).lower()}, since "
+            f"otherwise {run.failure.refusal.reason}; axis_ranges can rule that out"
+        )
+        self._notes.append(Note("capture", message, decision.origin))
+
+    def _joiner(self) -> Joiner:
+        def is_older(value: Any) -> bool:
+            if isinstance(value, torch.Tensor) and not isinstance(value, Traced):
+                return self._recorder.real.is_current(value)
+            return bool((value if isinstance(value, Traced) else value.node).path.is_current)
+
+        return Joiner(self._snapshot, is_older)
+
+    def _join(self, runs: list[_Run], locals_: set[int]) -> Any:
+        decisions, recorder, tape = self._decisions, self._recorder, self._decisions.tape
+        joiner, values = self._joiner(), [run.value for run in runs]
+        changes = [] if self._key is None else [run.changes for run in runs]
+        count = tape.branch_count()
+        try:
+            joiner.join(values, changes, locals_)
+            for index, run in enumerate(runs):
+                for path in run.made:
+                    path.is_current = True
+                run.steps.set_results([recorder.ref(leaf[index]) for leaf in joiner.leaves])
+                for path in run.made:
+                    path.is_current = False
+            results = tape.join([run.steps for run in runs])
+        except (Unjoinable, UnsupportedError) as difference:
+            decisions.widen()
+            _, decision = self._parting(runs[1], runs[:1])
+            reason = f"the sides of this decision cannot be joined: {difference}"
+            advice = "write it with torch.where, or rule one side out with axis_ranges"
+            decisions.stop(Refused(Refusal(reason, advice, decision.origin), is_on_data=True))
+        self.made_an_if = tape.branch_count() > count
+        joiner.results = []
+        for result, leaf in zip(results, joiner.leaves, strict=True):
+            is_tensor = isinstance(leaf[0], torch.Tensor)
+            if not is_tensor and self.made_an_if and self._key is not None:
+                decisions.joined_numbers.add(self._key)
+            device = leaf[0].device if is_tensor else torch.device("cpu")
+            joiner.results.append(recorder.wrap(result, device))
+        value = joiner.join(values, changes, locals_)
+        if joiner.left_unbound:
+            decisions.left_unbound.add(self._key)
+        return value

@@ -1,0 +1,293 @@
+"""Python's state around a scope: saved before it, put back for each path, and joined after."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import enum
+import functools
+import logging
+import types
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import torch
+
+_LONGEST = 10_000  # a longer container is data, such as a vocabulary, and not state
+_ATOMS = frozenset((bool, int, float, str, bytes, type(None), torch.dtype, torch.device))
+_OPAQUE = (torch.Tensor, torch.SymInt, torch.SymFloat, type, types.ModuleType, logging.Logger)
+_UNBOUND = object()
+
+
+class Variable:
+    """A global variable or a closure's, as a container of one item."""
+
+    def __init__(self, holder: Any, name: str = "") -> None:
+        self._holder, self._name = holder, name
+
+    def get(self) -> Any:
+        if self._name:
+            return self._holder.get(self._name, _UNBOUND)
+        try:
+            return self._holder.cell_contents
+        except ValueError:
+            return _UNBOUND
+
+    def set(self, value: Any) -> None:
+        if self._name and value is _UNBOUND:
+            self._holder.pop(self._name, None)
+        elif self._name:
+            self._holder[self._name] = value
+        elif value is not _UNBOUND:
+            self._holder.cell_contents = value
+        elif self.get() is not _UNBOUND:
+            del self._holder.cell_contents
+
+
+def _contents(container: Any) -> dict[Any, Any]:
+    if isinstance(container, dict):
+        return dict(dict.items(container))
+    if isinstance(container, Variable):
+        return {0: container.get()}
+    if isinstance(container, set):
+        return dict.fromkeys(container)
+    return dict(enumerate(container))
+
+
+def _fill(container: Any, contents: dict[Any, Any]) -> None:
+    if isinstance(container, dict):
+        # Never emptied, since another thread may be running the model.
+        base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
+        for key in container.keys() - contents.keys():
+            base.__delitem__(container, key)  # type: ignore[arg-type]
+        for key, value in contents.items():
+            base.__setitem__(container, key, value)  # type: ignore[arg-type]
+    elif isinstance(container, Variable):
+        container.set(contents[0])
+    elif isinstance(container, set):
+        container.intersection_update(contents)
+        container.update(contents)
+    else:
+        container.clear()
+        container.extend(contents.values())
+
+
+def _is_unchanged(container: Any, saved: dict[Any, Any]) -> bool:
+    now = _contents(container)
+    return len(now) == len(saved) and all(now.get(k, _UNBOUND) is v for k, v in saved.items())
+
+
+@functools.lru_cache(maxsize=1024)
+def _global_names(code: types.CodeType) -> frozenset[str]:
+    nested = (_global_names(each) for each in code.co_consts if isinstance(each, types.CodeType))
+    return frozenset(code.co_names).union(*nested)
+
+
+Changes = dict[int, dict[Any, Any]]
+
+
+class Snapshot:
+    """The contents of every container that can be reached from `roots`.
+
+    `functions` tells which functions to follow into their closures and globals. A module brings
+    its forward with it.
+    """
+
+    def __init__(self, roots: Iterable[Any], functions: Callable[[str], bool] | None) -> None:
+        self._saved: dict[int, tuple[Any, dict[Any, Any]]] = {}
+        self._empty: list[Any] = []
+        self._seen: dict[int, Any] = {}
+        self._variables: set[tuple[int, str]] = set()
+        self._functions = functions
+        self._add(roots)
+
+    def keys(self) -> set[int]:
+        return {*self._saved, *map(id, self._empty)}
+
+    def follow_functions(self, functions: Callable[[str], bool]) -> None:
+        self._functions = functions
+        for value in [each for each in self._seen.values() if type(each) is types.FunctionType]:
+            self._add(self._variables_of(value))
+
+    def _add(self, roots: Iterable[Any]) -> None:
+        pending, seen = list(roots), self._seen
+        while pending:
+            value = pending.pop()
+            if type(value) in _ATOMS or id(value) in seen:
+                continue
+            seen[id(value)] = value
+            if isinstance(value, dict | list | set | collections.deque):
+                if not value:
+                    self._empty.append(value)
+                elif len(value) <= _LONGEST:
+                    pending += self._save(value)
+                if type(value) in (dict, list, set, collections.OrderedDict):
+                    continue
+            pending += self._parts(value)
+
+    def _save(self, container: Any) -> Iterable[Any]:
+        contents = _contents(container)
+        self._saved[id(container)] = (container, contents)
+        return contents.values()
+
+    def _parts(self, value: Any) -> Iterable[Any]:
+        if isinstance(value, tuple):
+            return value
+        if isinstance(value, types.MethodType):
+            return value.__self__, value.__func__
+        if isinstance(value, functools.partial):
+            return value.func, value.args, value.keywords
+        if isinstance(value, types.FunctionType):
+            return self._variables_of(value)
+        if isinstance(value, _OPAQUE):
+            return ()
+        if isinstance(value, torch.nn.Module):
+            return vars(value), getattr(type(value), "forward", None)
+        return (vars(value),) if _has_dict(value) else ()
+
+    def _variables_of(self, function: types.FunctionType) -> list[Any]:
+        code = function.__code__
+        if self._functions is None or not self._functions(code.co_filename):
+            return []
+        scope, values = function.__globals__, list[Any](function.__defaults__ or ())
+        places = [(cell, "") for cell in function.__closure__ or ()]
+        places += [(scope, name) for name in _global_names(code) if name in scope]
+        for holder, name in places:
+            if (id(holder), name) not in self._variables:
+                self._variables.add((id(holder), name))
+                variable = Variable(holder, name)
+                # Shims come and go under the names of functions, and of modules.
+                if not (name and (callable(v := variable.get()) or type(v) is types.ModuleType)):
+                    self._save(variable)
+                values.append(variable.get())
+        return values
+
+    def holds(self, value: Any) -> bool:
+        return id(value) in self._seen
+
+    def container(self, key: int) -> Any:
+        return self._saved[key][0]
+
+    def saved(self, key: int) -> dict[Any, Any]:
+        return self._saved[key][1]
+
+    def changes(self) -> Changes:
+        for container in filter(None, self._empty):
+            self._saved.setdefault(id(container), (container, {}))
+        return {
+            key: _contents(container)
+            for key, (container, saved) in self._saved.items()
+            if not _is_unchanged(container, saved)
+        }
+
+    def apply(self, changes: Changes) -> None:
+        for key, contents in changes.items():
+            _fill(self.container(key), contents)
+
+    def undo(self) -> Changes:
+        changes = self.changes()
+        self.apply({key: self.saved(key) for key in changes})
+        return changes
+
+
+def _has_dict(value: Any) -> bool:
+    return type(value).__dictoffset__ != 0
+
+
+class Unjoinable(Exception):
+    """The paths leave Python in states that differ by more than the values of tensors."""
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, int | float) and not isinstance(value, bool | enum.Enum)
+
+
+class Joiner:
+    """Goes through what each path left in the same place.
+
+    Run it once to collect the `leaves` on which they differ, and again after `results` are set.
+    """
+
+    def __init__(self, snapshot: Snapshot, is_older: Callable[[Any], bool]) -> None:
+        self.leaves: list[Sequence[Any]] = []
+        self.left_unbound = False
+        self.results: list[Any] | None = None
+        self._snapshot, self._is_older = snapshot, is_older
+        self._joined: dict[tuple[int, ...], Any] = {}
+
+    def join(self, values: Sequence[Any], changes: Sequence[Changes], locals_: set[int]) -> Any:
+        """`locals_` are variables that may be left unbound, where the paths do not agree."""
+        self._joined = {}
+        result = self.value(values)
+        snapshot, joined = self._snapshot, Changes()
+        for key in dict.fromkeys(key for each in changes for key in each):
+            tables = [each.get(key, snapshot.saved(key)) for each in changes]
+            try:
+                joined[key] = self._table(tables)
+            except Unjoinable:
+                if key not in locals_:
+                    raise
+                joined[key], self.left_unbound = {0: _UNBOUND}, True
+        if self.results is not None:
+            snapshot.apply(joined)
+        return result
+
+    def _table(self, tables: Sequence[dict[Any, Any]]) -> dict[Any, Any]:
+        if any(table.keys() != tables[0].keys() for table in tables):
+            raise Unjoinable("containers with other items")
+        return {key: self.value([table[key] for table in tables]) for key in tables[0]}
+
+    def value(self, values: Sequence[Any]) -> Any:
+        first = values[0]
+        is_leaf = isinstance(first, torch.Tensor | torch.SymInt | torch.SymFloat)
+        if all(each is first for each in values) and (not is_leaf or self._is_older(first)):
+            return first
+        if all(type(each) is type(first) and type(each) in _ATOMS for each in values):  # noqa: SIM102
+            if all(each == first for each in values):
+                return first
+        key = tuple(map(id, values))
+        if key not in self._joined:
+            self._joined[key] = first  # for a cycle
+            try:
+                self._joined[key] = self._different(values)
+            except Unjoinable:
+                del self._joined[key]
+                raise
+        return self._joined[key]
+
+    def _leaf(self, values: Sequence[Any]) -> Any:
+        if self.results is None:
+            self.leaves.append(values)
+            return values[0]
+        return self.results.pop(0)
+
+    def _different(self, values: Sequence[Any]) -> Any:
+        first = values[0]
+        if all(isinstance(each, torch.Tensor) for each in values):
+            types_ = sorted({f"{each.dtype} of rank {each.dim()}" for each in values})
+            if len(types_) > 1:
+                raise Unjoinable(" and ".join(types_).replace("torch.", ""))
+            return self._leaf(values)
+        kinds = {each.__class__ for each in values}
+        if len(kinds) == 1 and all(map(_is_number, values)):
+            return self._leaf(values)
+        if len(kinds) > 1 or any(map(self._snapshot.holds, values)):
+            raise Unjoinable(" and ".join(sorted(kind.__name__ for kind in kinds)))
+        if isinstance(first, tuple):
+            items = list(self._table([_contents(each) for each in values]).values())
+            is_named = hasattr(first, "_fields")
+            return tuple.__new__(type(first), items) if is_named else type(first)(items)
+        is_container = isinstance(first, dict | list | set | collections.deque)
+        is_object = _has_dict(first) and not isinstance(first, (*_OPAQUE, enum.Enum))
+        if isinstance(first, types.FunctionType) or not (is_container or is_object):
+            with contextlib.suppress(Exception):
+                if all((each == first) is True for each in values):
+                    return first
+            raise Unjoinable(f"two values of the type {type(first).__name__}")
+        if is_container:
+            contents = self._table([_contents(each) for each in values])
+            if self.results is not None:
+                _fill(first, contents)
+        if is_object:
+            self.value([vars(each) for each in values])
+        return first
