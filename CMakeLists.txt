@@ -38,6 +38,7 @@ function(list_families directory output)
 endfunction()
 list_families(src/aten/rules lowering_families.def)
 list_families(src/legalise/rules rewrite_families.def)
+list_families(src/frontends/onnx/rules onnx_families.def)
 file(CONFIGURE OUTPUT ${generated}/version.h CONTENT "#define OPCAST_VERSION \"${PROJECT_VERSION}\"\n")
 
 file(GLOB_RECURSE data_files CONFIGURE_DEPENDS data/*)

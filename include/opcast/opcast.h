@@ -1,4 +1,4 @@
-// opcast's C++ interface: compiles a torch.export.save or torch.jit.save file to ONNX.
+// opcast's C++ interface: compiles an ONNX, torch.export.save or torch.jit.save file to ONNX.
 // It needs C++17, and neither libtorch nor Python. Threads may convert at the same time.
 #pragma once
 

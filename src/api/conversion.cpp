@@ -4,6 +4,7 @@
 #include <new>
 #include <system_error>
 
+#include "frontends/open_model.h"
 #include "targets/target.h"
 #include "write/output_lock.h"
 
@@ -34,13 +35,26 @@ WriteOptions write_options_for(const ConvertOptions& options, const Compiled& co
 
 void protect_inputs(const std::string& model_path, const ConvertOptions& options,
                     const std::string& output) {
-  for (const std::string& input : {model_path, options.target}) {
-    for (const std::string& written : {output, behind_links(output) + ".data"}) {
-      std::error_code missing;
+  for (const std::string& written : {output, behind_links(output) + ".data"}) {
+    std::error_code missing;
+    if (!std::filesystem::exists(written, missing)) continue;
+    Strings inputs = files_of_model(model_path);
+    inputs.push_back(options.target);
+    for (const std::string& input : inputs) {
       if (!std::filesystem::equivalent(input, written, missing)) continue;
       throw UsageError(cat("the output ", printable(written),
                            " is the same file as the input; choose another path for it"));
     }
+  }
+}
+
+void protect_inputs_in_folder(const std::string& model_path, const std::string& folder) {
+  std::error_code missing;
+  std::filesystem::path place = std::filesystem::canonical(model_path, missing);
+  for (; place.has_relative_path(); place = place.parent_path()) {
+    if (!std::filesystem::equivalent(place, folder, missing)) continue;
+    throw UsageError(
+        cat("the output ", printable(folder), " holds the input; choose another path for it"));
   }
 }
 

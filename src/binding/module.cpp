@@ -11,10 +11,12 @@
 #include <utility>
 #include <vector>
 
+#include "api/conversion.h"
 #include "aten/rule.h"
 #include "binding/calls.h"
 #include "binding/model.h"
 #include "driver/compile.h"
+#include "frontends/identify.h"
 #include "frontends/open_model.h"
 #include "targets/target.h"
 #include "version.h"
@@ -178,6 +180,11 @@ NB_MODULE(_native, module) {
   module.def("open_model", [](const nanobind::bytes& path, const std::string& name) {
     const std::string file = to_std_string(path);
     return PythonModel{without_gil([&] { return open_model(file, name); })};
+  });
+  module.def("is_onnx_file",
+             [](const nanobind::bytes& path) { return is_onnx_file(to_std_string(path)); });
+  module.def("protect_inputs", [](const nanobind::bytes& model, const nanobind::bytes& output) {
+    protect_inputs(to_std_string(model), {}, to_std_string(output));
   });
   module.def("has_rule", [](const std::string& op) {
     const Schema* schema = find_schema(op);

@@ -29,7 +29,14 @@ Dims Query::list(size_t index, std::string_view name, Interval range) const {
   expect(length.is_static() && length.value() <= kLongestList,
          "a list of sizes or axes must have a fixed length");
   Dims unknown;
-  for (int64_t i = 0; i < length.value(); ++i) unknown.push_back(graph.new_symbol(range));
+  const Node* joined = (*this)[index].produced_by(Op::Concat);
+  for (const Value part : joined != nullptr ? joined->inputs : Values{(*this)[index]}) {
+    if (const Dims* known = part.contents()) {
+      unknown.insert(unknown.end(), known->begin(), known->end());
+      continue;
+    }
+    for (int64_t i = 0; i < part.numel().value(); ++i) unknown.push_back(graph.new_symbol(range));
+  }
   return unknown;
 }
 

@@ -26,6 +26,7 @@ const PythonCommand* find_python_command(const std::string& name) {
 }
 
 constexpr const char* kConvertExamples = R"(  opcast convert model.pt2 -o model.onnx --opset 13
+  opcast convert model.onnx -o older.onnx --opset 11
   opcast convert scripted.pt --input 'x:float32[batch,3,224,224]' --target tensorrt-8)";
 
 constexpr const char* kOtherExamples = R"(
@@ -36,10 +37,12 @@ constexpr const char* kOtherExamples = R"(
 Exit status: 0 done; 1 the model cannot be compiled as asked, or verify found a difference;
 2 bad arguments, or a file that cannot be read or written.)";
 
-constexpr const char* kSpecHelp = R"(MODEL is a file from torch.export.save or torch.jit.save.
+constexpr const char* kSpecHelp =
+    R"(MODEL is an ONNX file, or one from torch.export.save or torch.jit.save.
 
 Give one --input for each input, in order. It supplies a TorchScript file's input types; for a .pt2
-it renames inputs and axes, or pins a dynamic axis to a size.
+it renames inputs and axes, or pins a dynamic axis to a size. For an ONNX file it may also free a
+fixed axis, and specs that bear the inputs' names may be for only some of them.
   x:float32[batch,3,224,224]     a word, -1 or ? is a dynamic axis, and [] is a scalar
   ids:int64[batch,seq]@0..30521  with the range that the values stay in
   steps:int  scale:float=0.5     a Python number, given at run time or fixed
@@ -80,7 +83,7 @@ void add_destination(CLI::App& command, Arguments& arguments) {
 }
 
 void add_model(CLI::App& command, Arguments& arguments) {
-  add_text(command, "MODEL", arguments.path, "", "The archive to read");
+  add_text(command, "MODEL", arguments.path, "", "The file to read");
   add_repeated(command, "-i,--input", arguments.convert.inputs, "SPEC",
                "An input's name, type and shape");
   add_text(command, "--method", arguments.convert.method, "NAME",

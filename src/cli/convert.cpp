@@ -6,6 +6,7 @@
 #include "cli/graph_facts.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
+#include "frontends/identify.h"
 #include "frontends/open_model.h"
 #include "targets/target.h"
 #include "write/write.h"
@@ -26,7 +27,11 @@ struct Conversion {
 std::string output_path(const Arguments& arguments) {
   if (arguments.output == "-") throw UsageError("-o needs a file; opcast does not write to a pipe");
   std::string path = arguments.output;
-  if (path.empty()) path = std::filesystem::path(arguments.path).replace_extension(".onnx");
+  if (path.empty()) {
+    const bool is_onnx = is_onnx_file(arguments.path);
+    path =
+        std::filesystem::path(arguments.path).replace_extension(is_onnx ? ".opcast.onnx" : ".onnx");
+  }
   protect_inputs(arguments.path, arguments.convert, path);
   return path;
 }

@@ -34,7 +34,9 @@ struct Verdict {
 
 Description describe(const Arguments& arguments, const FrontEnd& model, CompileOptions options) {
   Description description;
-  description.format = identify(arguments.path).format == ModelFormat::Pt2 ? "pt2" : "torchscript";
+  description.format = is_onnx_file(arguments.path)                          ? "onnx"
+                       : identify(arguments.path).format == ModelFormat::Pt2 ? "pt2"
+                                                                             : "torchscript";
   options.front_end.keep_opaque = [&](const Origin& call) {
     ++description.operators[call.op];
     return std::optional<std::string>();
@@ -111,7 +113,9 @@ void print_obstacles(const std::vector<Verdict>& verdicts) {
 
 void print_report(const std::string& path, const Description& model,
                   const std::vector<Verdict>& verdicts) {
-  Table facts = {{"format", model.format == "pt2" ? "torch.export archive" : "TorchScript"}};
+  Table facts = {{"format", model.format == "pt2"    ? "torch.export archive"
+                            : model.format == "onnx" ? "ONNX"
+                                                     : "TorchScript"}};
   if (model.is_complete) {
     add_port_rows(facts, "inputs", model.inputs);
     add_port_rows(facts, "outputs", model.outputs);

@@ -4,6 +4,7 @@
 #include "cli/commands.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
+#include "frontends/identify.h"
 #include "frontends/open_model.h"
 #include "write/pending_file.h"
 
@@ -20,6 +21,11 @@ void run_partition(const Arguments& arguments) {
                            .require_full_compilation = asked.require_full_compilation,
                            .fallback_target = asked.fallback_target};
   options.min_block_size = asked.min_block_size.value_or(options.min_block_size);
+  // PyTorch cannot run the nodes of an ONNX file.
+  if (asked.fallback_target.empty() && is_onnx_file(arguments.path)) {
+    options.fallback_target = ConvertOptions().target;
+  }
+  if (!asked.dry_run) protect_inputs_in_folder(arguments.path, arguments.output);
   if (!asked.dot.empty()) protect_inputs(arguments.path, arguments.convert, asked.dot);
 
   const Partition result = partition(open_model(arguments.path, arguments.convert.model), options);

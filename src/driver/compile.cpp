@@ -96,6 +96,12 @@ std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& 
   const Clock::time_point start = Clock::now();
   FrontEndOptions asked = options.front_end;
   asked.has_optional_type = [&] { return has_optional_type(options); };
+  std::optional<Target> target;
+  asked.takes_domain = [&](const std::string& domain) {
+    if (!target) target = load_target(options.target);
+    const auto& also = options.front_end.takes_domain;
+    return options.fallthrough || lists_domain(*target, domain) || (also && also(domain));
+  };
   if (!options.custom_nodes.empty()) {
     asked.keep_opaque = [&](const Origin& origin) -> std::optional<std::string> {
       if (!custom_node_for(origin.op, options.custom_nodes).empty())
@@ -127,6 +133,7 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
     }
     finish_pass(pass.name, start, *graph, options);
   }
+  label_output_axes(*graph);
   record_assumptions(*graph, diagnostics.notes);
   return {std::move(graph), target, opset, diagnostics.notes};
 }

@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <set>
 
+#include "targets/target.h"
+
 namespace opcast {
 namespace {
 
@@ -85,8 +87,15 @@ void rename_boundary(Graph& graph, const Strings& input_names, const Strings& ou
   }
   follow_renamed_input(graph, before);
   for (size_t i = 0; i < graph.output_names.size(); ++i) {
-    graph.output_names[i] =
-        i < output_names.size() ? output_names[i] : unique(graph.output_names[i]);
+    // An ONNX file may return an input under its own name.
+    const bool is_input = graph.body.results[i]->producer == nullptr &&
+                          graph.body.results[i]->name == graph.output_names[i] &&
+                          !graph.labels.output_shapes.empty();
+    if (i < output_names.size()) {
+      graph.output_names[i] = output_names[i];
+    } else if (!is_input) {
+      graph.output_names[i] = unique(graph.output_names[i]);
+    }
   }
 }
 
@@ -130,6 +139,22 @@ JsonText axis_ranges_json(const Graph& graph) {
     }
   }
   return json_object({ranges.begin(), ranges.end()});
+}
+
+void label_output_axes(Graph& graph) {
+  for (size_t i = 0; i < graph.labels.output_shapes.size(); ++i) {
+    const Value result = graph.body.results.at(i);
+    const Dims& labels = graph.labels.output_shapes[i];
+    Dims& shape = result->type.shape;
+    if (result->producer == nullptr || labels.size() != shape.size()) continue;
+    for (size_t axis = 0; axis < shape.size(); ++axis) {
+      if (!shape[axis].is_static() && !is_anonymous(labels[axis])) shape[axis] = labels[axis];
+    }
+  }
+}
+
+bool lists_domain(const Target& target, const std::string& domain) {
+  return std::ranges::count(target.domains, domain) != 0;
 }
 
 void record_assumptions(Graph& graph, const std::vector<Note>& notes) {

@@ -28,6 +28,13 @@ InputRanges declared_ranges(const Graph& graph, const CompileOptions& options);
 // {"batch":[0,null]}
 JsonText axis_ranges_json(const Graph& graph);
 
+// Gives the outputs' dynamic axes the names or sizes that their source declared. No pass may
+// follow.
+void label_output_axes(Graph& graph);
+
+// Whether the target runs the operators of a domain besides ONNX's own.
+bool lists_domain(const Target& target, const std::string& domain);
+
 // Records the notes, and the sizes that the dynamic axes were captured for.
 void record_assumptions(Graph& graph, const std::vector<Note>& notes);
 

@@ -36,6 +36,9 @@ Value best_tap(Value taps, int64_t axis) {
 }  // namespace
 
 Sliding Sliding::from(const Attributes& attributes, Ints kernel) {
+  require(!attributes.has("auto_pad") && !attributes.has("output_shape") &&
+              attributes.int_or("ceil_mode", 0) == 0,
+          "its padding is not stated");
   const size_t rank = kernel.size();
   const Ints pads = attributes.ints_or("pads", Ints(2 * rank, 0));
   const auto middle = pads.begin() + static_cast<int64_t>(rank);

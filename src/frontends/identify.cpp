@@ -20,7 +20,7 @@ constexpr std::string_view kSaveIt =
     "In Python, build the model and load its weights; then call opcast.export(model, args, "
     "\"model.onnx\"), or torch.export.save(torch.export.export(model, args), \"model.pt2\")";
 constexpr std::string_view kExpected =
-    "opcast reads the files of torch.export.save and torch.jit.save";
+    "opcast reads ONNX files, and those of torch.export.save and torch.jit.save";
 
 bool has_at(std::string_view head, size_t offset, std::string_view mark) {
   return head.size() >= offset && head.substr(offset).starts_with(mark);
@@ -64,12 +64,13 @@ std::string describe_other_file(std::string_view head) {
   }
   if (has_at(head, kTarMark, "ustar")) return "a tar file. Unpack it first";
   if (head.starts_with("{")) return cat("JSON, such as a model's configuration. ", kSaveIt);
-  if (is_onnx(head)) return cat("an ONNX model already. ", kExpected);
+  if (has_at(head, 4, "ORTM"))
+    return "in onnxruntime's own format. Give the ONNX file that it was made from";
   if (head.starts_with("\x80")) return cat("a Python pickle: it has no graph. ", kSaveIt);
   if (is_web_page(head)) {
     return "a web page, probably from a download that failed. Download the file itself";
   }
-  return cat("not a PyTorch archive. ", kExpected);
+  return cat("not a PyTorch archive or an ONNX model. ", kExpected);
 }
 
 std::string describe_torch_save(const Archive& archive) {
@@ -113,7 +114,8 @@ std::string describe_other_archive(const Archive& archive) {
   }
   if (archive.contains("data.pkl")) return describe_torch_save(archive);
   for (const std::string& name : archive.names()) {
-    if (name.ends_with(".pt2") || name.ends_with(".pt") || name.ends_with(".pth")) {
+    if (name.ends_with(".pt2") || name.ends_with(".pt") || name.ends_with(".pth") ||
+        name.ends_with(".onnx")) {
       return cat("a zip file that holds '", printable(name), "'. Unzip it, and give that file");
     }
     if (name.ends_with(".npy")) return cat("a NumPy .npz file: arrays with no graph. ", kExpected);
@@ -130,6 +132,12 @@ Archive open_archive(StoragePtr bytes, const std::string& label) {
 }
 
 }  // namespace
+
+bool is_onnx_file(const std::string& path) {
+  const StoragePtr bytes = open_file(path);
+  const std::string head = read_bytes(*bytes, 0, std::min(bytes->size(), kHeadBytes));
+  return is_onnx(head) && !is_safetensors(head);
+}
 
 ModelFile identify(const std::string& path) { return identify(open_file(path), path); }
 

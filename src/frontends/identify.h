@@ -15,6 +15,9 @@ struct ModelFile {
   Archive archive;
 };
 
+// Goes by the first bytes. An ONNX file is no archive, so ask this before `identify`.
+bool is_onnx_file(const std::string& path);
+
 // Anything else is a FormatError that says what the file is instead, and what to do next.
 ModelFile identify(const std::string& path);
 // `label` stands for the file in messages.

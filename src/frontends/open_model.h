@@ -7,7 +7,10 @@
 
 namespace opcast {
 
-// Opens a .pt2 or TorchScript archive. `model` picks one of several in a .pt2.
+// Opens an ONNX file, a .pt2 or a TorchScript archive. `model` picks one of several in a .pt2.
 FrontEnd open_model(const std::string& path, const std::string& model = {});
+
+// The file itself, and then those that hold its external data.
+Strings files_of_model(const std::string& path);
 
 }  // namespace opcast

@@ -28,8 +28,8 @@ bool needs_host(const Node& node) {
 bool names_op(const std::string& name, const Origin& origin) {
   const std::string qualified = name.find("::") == std::string::npos ? "aten::" + name : name;
   const std::string base = origin.op.substr(0, origin.op.find('.'));
-  return qualified == origin.op || qualified == base || qualified + "_" == base ||
-         qualified == origin.op + ".default";
+  return name == origin.op || qualified == origin.op || qualified == base ||
+         qualified + "_" == base || qualified == origin.op + ".default";
 }
 
 bool names_module(const std::string& name, const Origin& origin) {
@@ -111,6 +111,12 @@ class Partitioner {
   bool on_target(const Node& node) {
     if (!node.regions.empty() && host_runs_control_flow_) return false;
     if (!has_second_target()) return !needs_host(node);
+    if (node.op == Op::Custom) {
+      const std::string domain = node.attributes.string_or("domain", "");
+      if (!lists_domain(*primary_.loaded_target, domain) &&
+          lists_domain(*second_.loaded_target, domain))
+        demote(node.origin, cat("the target does not take the domain ", domain));
+    }
     bool stays = !node.origin || !reason_to_demote(*node.origin);
     for (const Region& region : node.regions) {
       for (const Node* nested : region.nodes)
@@ -126,6 +132,11 @@ class Partitioner {
       options.front_end.keep_opaque = [this](const Origin& origin) {
         return reason_to_demote(origin);
       };
+    if (has_second_target()) {
+      options.front_end.takes_domain = [this](const std::string& domain) {
+        return lists_domain(*second_.loaded_target, domain);
+      };
+    }
     diagnostics_ = {.strict = options.strict};
     result_ = {.graph = lower_model(model_, options, diagnostics_)};
     diagnostics_.throw_if_refused();

@@ -18,6 +18,8 @@ std::string describe_place(const Origin* origin) {
   if (!origin->file.empty()) {
     text += cat("\n    at ", printable(origin->file), ":", origin->line);
     if (!origin->code.empty()) text += cat(": ", printable(origin->code));
+  } else if (!origin->code.empty()) {
+    return cat("\n    at ", printable(origin->code));  // a node of an ONNX file
   }
   if (!origin->module.empty() || !origin->module_class.empty()) {
     text += cat("\n    in module ", origin->module.empty() ? "(root)" : printable(origin->module));

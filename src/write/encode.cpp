@@ -66,7 +66,9 @@ class Encoder {
     add_nodes_and_results(graph_.body, graph_.output_names, fields);
 
     model_.graph_before_initializers = std::move(fields.nodes);
-    Writer(model_.graph_before_initializers).add_string(proto::graph::kName, "main_graph");
+    const std::string& name = graph_.labels.name;
+    Writer(model_.graph_before_initializers)
+        .add_string(proto::graph::kName, name.empty() ? "main_graph" : name);
     model_.graph_after_initializers = fields.inputs + fields.outputs + fields.value_infos;
     add_model_fields();
     return std::move(model_);
@@ -319,6 +321,11 @@ class Encoder {
     before.add_int64(proto::model::kIrVersion, model_.ir_version);
     before.add_string(proto::model::kProducerName, "opcast");
     before.add_string(proto::model::kProducerVersion, OPCAST_VERSION);
+    const Labels& labels = graph_.labels;
+    if (!labels.domain.empty()) before.add_string(proto::model::kDomain, labels.domain);
+    if (labels.version != 0) before.add_int64(proto::model::kVersion, labels.version);
+    if (!labels.description.empty())
+      before.add_string(proto::model::kDocString, labels.description);
 
     Writer after(model_.after_graph);
     domains_[""] = options_.opset;

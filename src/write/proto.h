@@ -15,8 +15,8 @@ using Writer = protozero::pbf_writer;
 using Field = protozero::pbf_tag_type;
 
 namespace model {
-constexpr Field kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kGraph = 7,
-                kOpsetImport = 8, kMetadata = 14;
+constexpr Field kIrVersion = 1, kProducerName = 2, kProducerVersion = 3, kDomain = 4, kVersion = 5,
+                kDocString = 6, kGraph = 7, kOpsetImport = 8, kMetadata = 14;
 }
 namespace opset {
 constexpr Field kDomain = 1, kVersion = 2;

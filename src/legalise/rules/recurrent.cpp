@@ -97,8 +97,21 @@ class Sweep {
   Value recurrence_bias_;
 };
 
+// The cells above have no peepholes, no clipping and only PyTorch's activations.
+bool is_plain(const Rejected& at) {
+  const Attributes& given = at.attributes();
+  if (given.has("clip") || given.int_or("input_forget", 0) != 0 || at.input(kFirstState + 2))
+    return false;
+  if (given.string_or("direction", "") == "reverse") return false;
+  if (at.node.op == Op::GRU && given.int_or("linear_before_reset", 0) == 0) return false;
+  if (!given.has("activations")) return true;
+  const Strings& names = given.at("activations").as_strings();
+  return at.node.op == Op::RNN && !names.empty() &&
+         (names == Strings(names.size(), "Relu") || names == Strings(names.size(), "Tanh"));
+}
+
 Values recurrent_layer(const Rejected& at) {
-  if (at.node.op == Op::GRU && at.attributes().int_or("linear_before_reset", 0) == 0) return {};
+  if (!is_plain(at)) return {};
   std::vector<Values> sweeps;
   for (int64_t direction = 0; direction < at.input(1).dim(0).value(); ++direction) {
     sweeps.push_back(Sweep(at, direction).run());

@@ -20,6 +20,7 @@ bool is_understood(const Rejected& at) {
   if (given.has("axes") || given.has(kTorchFactors) || given.int_or("antialias", 0) != 0)
     return false;
   if (at.input(2) && !at.input(2).constant()) return false;
+  if (given.int_or("exclude_outside", 0) != 0) return false;
   if (mode_of(at) != "nearest") {
     return transform_of(at) == "half_pixel" || transform_of(at) == "align_corners";
   }

@@ -128,6 +128,8 @@ Values non_zero_by_sorting(const Rejected& at) {
 Values suppress_box_by_box(const Rejected& at) {
   const Dim count = at.input(0).dim(1);
   if (at.input(0).dim(0) != 1 || at.input(1).dim(1) != 1 || !at.input(3) || at.input(4)) return {};
+  const double most = at.input(2) ? constant_number(at.input(2)).value_or(0) : 0;
+  if (at.attributes().int_or("center_point_box", 0) != 0 || most < INT32_MAX) return {};
   const Value order = top_k(flatten(at.input(1)), count, 0).second;
   const Value boxes = take(squeeze(at.input(0), {0}), order, 0);
   const Value low = narrow(boxes, 1, 0, 2);

@@ -93,6 +93,7 @@ Values grid_sample_from_gathers(const Rejected& at) {
 
 RegionSampling region_sampling(const Rejected& at) {
   const Attributes& attributes = at.attributes();
+  require(attributes.string_or("mode", "avg") == "avg", "it takes the largest sample");
   const char* usual = at.opset >= 16 ? "half_pixel" : "output_half_pixel";
   return {attributes.int_or("output_height", 1), attributes.int_or("output_width", 1),
           attributes.int_or("sampling_ratio", 0), attributes.float_or("spatial_scale", 1),
