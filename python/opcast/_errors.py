@@ -29,6 +29,8 @@ class Origin:
             parts.append(f"in module {self.module}")
         if self.file:
             parts.append(f"at {self.file}:{self.line}" + (f": {self.code}" if self.code else ""))
+        elif self.code:  # a node of an ONNX file
+            parts = [self.op, f"at {self.code}"]
         return " ".join(parts)
 
 

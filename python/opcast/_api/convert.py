@@ -1,4 +1,4 @@
-"""`opcast.convert`: from a saved archive to ONNX, without PyTorch."""
+"""`opcast.convert`: from an ONNX file or a saved archive to ONNX, without PyTorch."""
 
 from __future__ import annotations
 
@@ -6,7 +6,6 @@ import os
 from collections.abc import Sequence
 
 from .. import _native
-from .._errors import UsageError
 from .._options import CompileOptions, WriteOptions
 from .._run.program import Destination, Program, warn_of_notes
 
@@ -29,7 +28,7 @@ def convert(
     method: str = "forward",
     model_name: str = "",
 ) -> Program:
-    """Compiles a `torch.export.save` or `torch.jit.save` archive, and saves it to `f` if given.
+    """Compiles an ONNX, `torch.export.save` or `torch.jit.save` file, and saves it to `f` if given.
 
     `inputs` holds one spec for each input, such as "image:float32[batch,3,224,224]". `method`
     picks a method of a TorchScript module, and `model_name` one of several models in a `.pt2`.
@@ -50,10 +49,8 @@ def convert(
     )
     _native.check_options(options)
     compiled = _native.compile(_native.open_model(os.fsencode(model), model_name), options, [])
-    program = Program(compiled, WriteOptions(external_data=external_data))
+    program = Program(compiled, WriteOptions(external_data=external_data), file=model)
     if f is not None:
-        if isinstance(f, str | os.PathLike) and os.path.exists(f) and os.path.samefile(f, model):
-            raise UsageError(f"the output {os.fspath(f)!r} is the model itself")
         program.save(f)
     warn_of_notes(program)
     return program

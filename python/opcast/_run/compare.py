@@ -29,6 +29,8 @@ class Difference:
 
 def compare(actual: Any, expected: Any, dtype: str = "") -> Difference:
     """Takes tensors or arrays. `dtype` is the one that `expected` was computed in, if another."""
+    if isinstance(actual, list) and isinstance(expected, list):
+        return _compare_sequences(actual, expected, dtype)
     dtype = dtype or str(getattr(expected, "dtype", ""))
     rtol, atol = _TOLERANCES.get(dtype.removeprefix("torch."), _DEFAULT_TOLERANCE)
     got, wanted = to_array(actual), to_array(expected)
@@ -52,6 +54,13 @@ def compare(actual: Any, expected: Any, dtype: str = "") -> Difference:
     wrong = int(np.size(same) - np.count_nonzero(same))
     problem = f"{wrong} of {np.size(same)} values differ" if wrong else ""
     return Difference(problem, float(error.max(initial=0)), float(relative.max(initial=0)))
+
+
+def _compare_sequences(actual: list[Any], expected: list[Any], dtype: str) -> Difference:
+    if len(actual) != len(expected):
+        return Difference(f"it has {len(actual)} items, not {len(expected)}")
+    items = (compare(got, wanted, dtype) for got, wanted in zip(actual, expected, strict=True))
+    return max(items, key=lambda d: (bool(d.problem), d.max_absolute_error), default=Difference())
 
 
 def agree(actual: Sequence[Any], expected: Sequence[Any]) -> bool:

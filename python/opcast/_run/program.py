@@ -42,8 +42,13 @@ class Program:
     """
 
     def __init__(
-        self, compiled: _native.Compiled, options: WriteOptions, source: Source | None = None
+        self,
+        compiled: _native.Compiled,
+        options: WriteOptions,
+        source: Source | None = None,
+        file: str | os.PathLike[str] | None = None,
     ) -> None:
+        self._file = os.fsencode(os.path.abspath(file)) if file else None
         self._compiled = compiled
         self._options = options
         self._source = source
@@ -92,6 +97,8 @@ class Program:
         }
         options = replace(self._options, **{k: v for k, v in changes.items() if v is not None})
         if isinstance(destination, str | bytes | os.PathLike):
+            if self._file and os.path.exists(self._file):
+                _native.protect_inputs(self._file, os.fsencode(destination))
             self._compiled.save(os.fsencode(destination), options)
         elif hasattr(destination, "write"):
             if options.external_data:

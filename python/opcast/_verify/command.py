@@ -12,7 +12,7 @@ import os
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import TYPE_CHECKING, Any
 
 from .. import _native
@@ -23,6 +23,7 @@ from .._run.data_file import read_cases
 if TYPE_CHECKING:
     from .._run.runner import Runner
     from .archive_reference import ExportedReference, ScriptReference
+    from .onnx_reference import OnnxReference
     from .toolchain import ToolchainSession
     from .verification import Case, Feeds, Report
 
@@ -42,6 +43,7 @@ class _Command:
                 raise FormatError(f"cannot read {path}: there is no such file")
         # The same checks and messages as `convert`, before PyTorch sees the file.
         _native.open_model(os.fsencode(arguments.model), arguments.model_name)
+        self._is_onnx = _native.is_onnx_file(os.fsencode(arguments.model))
         self._toolchain = None
         if runner is not None:
             from .toolchain import ToolchainSession
@@ -53,7 +55,11 @@ class _Command:
         self._rejection = ""
 
     @functools.cached_property
-    def _reference(self) -> ExportedReference | ScriptReference:
+    def _reference(self) -> ExportedReference | ScriptReference | OnnxReference:
+        if self._is_onnx:
+            from .onnx_reference import OnnxReference
+
+            return OnnxReference(self._arguments.model, self._subject.inputs, self._specs)
         sessions.require_module("torch", "without expected outputs in --data, verify")
         from .archive_reference import load_reference
 
@@ -62,11 +68,13 @@ class _Command:
         return load_reference(given.model, given.method, given.model_name, inputs, self._specs)
 
     def _with_expectation(self, label: str, feeds: Feeds) -> Case | None:
-        """None if PyTorch does not take these inputs."""
+        """None if the model does not take these inputs."""
         subject, reference = self._subject, self._reference
         states = {n: reference.state(n) for n in subject.all_inputs if n in subject.states}
         try:
-            return subject.case(label, feeds | states, lambda: reference.run(feeds, subject.states))
+            case = subject.case(label, feeds | states, lambda: reference.run(feeds, subject.states))
+            # ONNX settles the ties that PyTorch leaves open.
+            return replace(case, repeat=None) if self._is_onnx else case
         except Error:
             raise
         except Exception as error:
@@ -97,7 +105,7 @@ class _Command:
                 Case(label, feeds, expected) if expected else self._with_expectation(label, feeds)
             )
             if case is None:
-                raise UsageError(f"PyTorch cannot run the inputs in --data: {self._rejection}")
+                raise UsageError(f"the model cannot run the inputs in --data: {self._rejection}")
             yield case
 
     def _generated_cases(self) -> Iterator[Case]:
@@ -107,7 +115,12 @@ class _Command:
         subject, reference = self._subject, self._reference
         ports = [port for port in subject.session.get_inputs() if port.name in subject.inputs]
         specs = [spec for spec in self._specs if not spec.is_fixed]
-        value_ranges = {p.name: s.range for p, s in zip(ports, specs, strict=False) if s.range}
+        # The specs for an ONNX file may name only some of its inputs.
+        value_ranges = {
+            s.name if s.name in subject.inputs else p.name: s.range
+            for p, s in zip(ports, specs, strict=False)
+            if s.range
+        }
         examples = reference.examples()
         sampler = Sampler(ports, examples, reference.example_shapes(), value_ranges)
 
@@ -138,7 +151,7 @@ class _Command:
             if first is None and elements <= _MOST_GUESSED_ELEMENTS and (first := attempt(larger)):
                 sampler.sizes = larger
         if first is None:
-            raise RunError(f"PyTorch rejects the generated inputs ({self._rejection}); use --data")
+            raise RunError(f"the model rejects generated inputs ({self._rejection}); use --data")
         yield first
         optional = [port.name for port in ports if port.type.startswith("optional")]
         rest = {name: value for name, value in first.feeds.items() if name not in optional}
@@ -191,7 +204,7 @@ def _as_json(report: Report) -> str:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = argparse.ArgumentParser(prog="opcast verify", description="Compares with PyTorch.")
+    parser = argparse.ArgumentParser(prog="opcast verify", description="Compares with the model.")
     parser.add_argument("model")
     parser.add_argument("onnx")
     parser.add_argument("--input", action="append", default=[], metavar="SPEC")

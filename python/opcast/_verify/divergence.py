@@ -57,8 +57,9 @@ def _origin_of(node: Any) -> Origin | None:
 
 
 def _call_of(origin: Origin | None) -> str:
-    """The calls that replace one call are named after it, with a dot."""
-    return origin.name.partition(".")[0] if origin else ""
+    """The calls that replace one call are named after it, with a dot. An ONNX node has a path."""
+    name = origin.name if origin else ""
+    return name if "/" in name else name.partition(".")[0]
 
 
 def _operands(node: Any) -> Iterator[str]:
@@ -164,7 +165,7 @@ def find_divergence(
     name = min(suspects, key=producers.__getitem__)
     index, counterpart = producers[name], suspects[name]
     node, origin = nodes[index], origins[index]
-    problem = "its result is not PyTorch's"
+    problem = "its result is not the model's"
     if origin is None:
         # A node from elsewhere stands where PyTorch went on from the node's operands.
         order = {id(each): position for position, each in enumerate(intermediates)}

@@ -132,7 +132,7 @@ def _valid_after_all(
 def _run_case(subject: Subject, case: Case) -> Run:
     run = Run(case.label)
     if case.output_count not in (None, len(subject.outputs)):
-        run.error = f"the file has {len(subject.outputs)} outputs, and PyTorch {case.output_count}"
+        run.error = f"the file has {len(subject.outputs)} outputs, the model {case.output_count}"
         return run
     try:
         actual = dict(zip(subject.outputs, sessions.run(subject.session, case.feeds), strict=True))
@@ -191,7 +191,7 @@ def cases_at_other_sizes(
                 varied = True
                 yield case
         if not varied:
-            remarks.append(f"'{name}' was tested only at {now}: PyTorch took no other size tried")
+            remarks.append(f"'{name}' was tested only at {now}: the model took no other size")
 
 
 def floats_like(example: Any, shape: Sequence[int], random: np.random.Generator) -> Any | None:
