@@ -1,0 +1,1 @@
+"""Moves ONNX's own node tests to other opsets, and runs the results in onnxruntime."""
