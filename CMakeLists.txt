@@ -53,6 +53,11 @@ target_include_directories(opcast_core PUBLIC src include ${generated})
 target_link_libraries(opcast_core
   PUBLIC ${OPCAST_DEFLATE_LIBRARY} ${OPCAST_ZLIB_LIBRARY} Threads::Threads)
 
+# The weight kernels must give the same bits with and without fused multiply-adds, and are of no use
+# unoptimised. Their vectors cross no call that is not inlined, so the ABI does not matter.
+set_source_files_properties(src/precision/kernels.cpp PROPERTIES
+  COMPILE_OPTIONS "-O2;-ffp-contract=off;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
+
 # Most of a clean build would otherwise go into parsing the standard library again and again.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   target_precompile_headers(opcast_core PRIVATE <algorithm> <array> <cmath> <functional> <map>

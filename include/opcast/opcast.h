@@ -26,6 +26,14 @@ struct ConvertOptions {
   bool external_data = false;  // if false, only a model past 2 GiB gets a data file
   // Asked now and then. Returning true ends the conversion with Status::Interrupted.
   std::function<bool()> should_stop;
+
+  // See docs/precision.md. An empty text asks for nothing.
+  std::string precision;  // "float16", "bfloat16" or "float32"
+  bool keep_io_types = false;
+  std::vector<std::string> keep_precision;  // patterns of module paths
+  std::string quantize;  // "int8-weights", "int4-weights", "int8-dynamic" or "int8-static"
+  std::optional<int> block_size;
+  std::string calibration;  // an .npz file; reading it takes Python with opcast and onnxruntime
 };
 
 enum class Status : std::uint8_t {
@@ -50,7 +58,8 @@ struct ConvertResult {
   int opset = 0;
   std::vector<PortInfo> inputs;
   std::vector<PortInfo> outputs;
-  std::vector<std::string> notes;  // the assumptions that the file rests on
+  std::vector<std::string> notes;      // the assumptions that the file rests on
+  std::optional<double> weight_error;  // relative, in the L2 norm, of the weights that were rounded
 
   explicit operator bool() const { return status == Status::Ok; }
 };

@@ -2,8 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True)
+class PrecisionOptions:
+    precision: str | None = None
+    keep_io_types: bool = False
+    keep_precision: Sequence[str] = ()
+    quantize: str | None = None
+    block_size: int | None = None
+    # Runs the ONNX file at a path, and describes its outputs; see _run/calibration.py.
+    calibration: Callable[[bytes], bytes] | None = None
 
 
 @dataclass(frozen=True)
@@ -22,6 +33,7 @@ class CompileOptions:
     optimize: bool = True
     fold_weights: bool = True
     custom_nodes: dict[str, str] = field(default_factory=dict)
+    precision: PrecisionOptions = PrecisionOptions()
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@
 #include <new>
 #include <system_error>
 
+#include "api/python_process.h"
 #include "frontends/open_model.h"
 #include "targets/target.h"
 #include "write/output_lock.h"
@@ -22,6 +23,13 @@ CompileOptions compile_options_for(const ConvertOptions& options) {
   result.strict = options.strict;
   result.fallthrough = options.fallthrough;
   result.optimise = options.optimize;
+  result.precision = {.floats = parse_precision(options.precision),
+                      .keep_io_types = options.keep_io_types,
+                      .kept_modules = options.keep_precision,
+                      .mode = parse_quantise_mode(options.quantize),
+                      .block_size = options.block_size,
+                      .calibrator = python_calibrator(options.calibration, false)};
+  check_precision_options(result.precision);
   return result;
 }
 

@@ -23,6 +23,8 @@ ConvertResult result_of(const Compiled& compiled) {
     result.outputs.push_back({graph.output_names[i], to_string(graph.body.results[i].type())});
   }
   for (const Note& note : compiled.notes) result.notes.push_back(to_string(note));
+  if (const auto summary = summarise(compiled.weight_errors))
+    result.weight_error = summary->overall;
   return result;
 }
 

@@ -13,6 +13,34 @@
 namespace opcast {
 namespace nb = nanobind;
 
+namespace {
+
+// The record outlives the compilation, so the function is borrowed, and is copied without the GIL.
+Calibrator calibrator_of(nb::handle function) {
+  if (function.is_none()) return {};
+  return [function](const std::string& path) {
+    const nb::gil_scoped_acquire gil;
+    return to_std_string(nb::cast<nb::bytes>(function(nb::bytes(path.data(), path.size()))));
+  };
+}
+
+PrecisionOptions precision_options(nb::handle record) {
+  PrecisionOptions options;
+  std::optional<std::string> floats, mode;
+  read_field(record, "precision", floats);
+  read_field(record, "keep_io_types", options.keep_io_types);
+  read_field(record, "keep_precision", options.kept_modules);
+  read_field(record, "quantize", mode);
+  read_field(record, "block_size", options.block_size);
+  options.floats = parse_precision(floats.value_or(""));
+  options.mode = parse_quantise_mode(mode.value_or(""));
+  options.calibrator = calibrator_of(record.attr("calibration"));
+  check_precision_options(options);
+  return options;
+}
+
+}  // namespace
+
 CompileOptions compile_options(nb::handle record) {
   CompileOptions options;
   Strings specs;
@@ -32,6 +60,7 @@ CompileOptions compile_options(nb::handle record) {
   std::map<std::string, std::pair<int64_t, int64_t>> ranges;
   read_field(record, "input_ranges", ranges);
   for (const auto& [name, range] : ranges) options.input_ranges[name] = {range.first, range.second};
+  options.precision = precision_options(record.attr("precision"));
   options.front_end.inputs = parse_input_specs(specs);
   return options;
 }

@@ -121,6 +121,11 @@ void bind_compiled(nb::module_& module) {
              for (const Note& note : self.notes) notes.append(to_python(note));
              return notes;
            })
+      .def("weight_error",
+           [](const Compiled& self) {
+             const auto summary = summarise(self.weight_errors);
+             return summary ? std::optional(summary->overall) : std::nullopt;
+           })
       .def("inputs",
            [](const Compiled& self) {
              std::vector<Port> inputs;

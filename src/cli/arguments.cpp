@@ -105,8 +105,24 @@ void add_compiling(CLI::App& command, Arguments& arguments) {
       "--no-optimize", [&] { arguments.convert.optimize = false; }, "Skip the optimiser");
 }
 
+void add_precision(CLI::App& command, ConvertOptions& options) {
+  add_text(command, "--precision", options.precision, "TYPE",
+           "Compute in float16, bfloat16 or float32");
+  command.add_flag("--keep-io-types", options.keep_io_types,
+                   "Leave the inputs and outputs in the model's own types");
+  add_repeated(command, "--keep-precision", options.keep_precision, "PATTERN",
+               "Modules to leave as they are, such as lm_head or '*.norm*'");
+  add_text(command, "--quantize", options.quantize, "MODE",
+           "int8-weights, int4-weights, int8-dynamic or int8-static");
+  add_number(command, "--block-size", options.block_size,
+             "How many weights share a scale, from 16 to 256");
+  add_text(command, "--calibration", options.calibration, "DATA.npz",
+           "Real inputs, to measure ranges on (needs Python)");
+}
+
 void add_writing(CLI::App& command, Arguments& arguments) {
   add_compiling(command, arguments);
+  add_precision(command, arguments.convert);
   add_repeated(command, "--output-names", arguments.convert.output_names, "A,B",
                "Names for the outputs");
   command.get_option("--output-names")->delimiter(',');

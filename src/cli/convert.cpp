@@ -56,6 +56,9 @@ void print_summary(const Conversion& conversion) {
                                 counted(written.initializers, "initializer"))});
   table.push_back({"size", cat(readable_bytes(written.file_bytes),
                                written.data_path.empty() ? "" : ", with " + written.data_path)});
+  if (const auto error = summarise(compiled.weight_errors)) {
+    table.push_back({"weights' error", printable(to_string(*error))});
+  }
   const char* label = "casts added";
   for (const auto& [reason, count] : most_frequent_first(casts)) {
     table.push_back({label, cat(count, " x ", reason)});
@@ -80,6 +83,7 @@ void print_json_summary(const Conversion& conversion) {
               {"operators", to_json(count_ops(*compiled.graph))},
               {"initializers", written.initializers},
               {"bytes", written.file_bytes},
+              {"weight_error", to_json(summarise(compiled.weight_errors))},
               {"casts_added", to_json(casts)},
               {"notes", to_json(compiled.notes)},
               {"seconds", static_cast<double>(milliseconds) / 1000}});

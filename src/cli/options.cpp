@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "api/conversion.h"
+#include "api/python_process.h"
 #include "cli/commands.h"
 #include "cli/terminal.h"
 #include "ir/text.h"
@@ -24,6 +25,7 @@ Strings passes_to_dump(const Strings& requested) {
 
 CompileOptions compile_options(const Arguments& arguments) {
   CompileOptions options = compile_options_for(arguments.convert);
+  options.precision.calibrator = python_calibrator(arguments.convert.calibration, !arguments.quiet);
   options.after_pass = [dumped = passes_to_dump(arguments.dump_after),
                         times = arguments.time_passes](const FinishedPass& pass) {
     if (times) print_message(cat(pass.name, ": ", std::llround(pass.seconds * 1e6), " us\n"));

@@ -122,11 +122,12 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
                                                                      : load_target(options.target));
   target->int32 = target->int32 || options.int32;
   const int opset = choose_opset(*target, options.opset);
+  WeightErrors weight_errors;
   for (const Pass& pass : passes()) {
     if (pass.needs_legal_graph) diagnostics.throw_if_refused();
     const Clock::time_point start = Clock::now();
     try {
-      pass.run({*graph, options, *target, opset, diagnostics});
+      pass.run({*graph, options, *target, opset, diagnostics, weight_errors});
     } catch (const Declined& problem) {
       diagnostics.refuse({nullptr, "", problem.what(), problem.advice()});
       diagnostics.throw_if_refused();
@@ -135,7 +136,7 @@ Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& optio
   }
   label_output_axes(*graph);
   record_assumptions(*graph, diagnostics.notes);
-  return {std::move(graph), target, opset, diagnostics.notes};
+  return {std::move(graph), target, opset, diagnostics.notes, std::move(weight_errors)};
 }
 
 Compiled compile(const FrontEnd& model, const CompileOptions& options) {

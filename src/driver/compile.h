@@ -12,6 +12,8 @@
 #include "driver/front_end.h"
 #include "driver/opaque.h"
 #include "ir/graph.h"
+#include "precision/options.h"
+#include "precision/weight_errors.h"
 
 namespace opcast {
 
@@ -39,6 +41,7 @@ struct CompileOptions {
   // `export_params` and `keep_initializers_as_inputs`.
   bool fold_weights = true;
   CustomNodes custom_nodes;
+  PrecisionOptions precision;
   // Called after each of `pass_names()`.
   std::function<void(const FinishedPass&)> after_pass;
 };
@@ -50,6 +53,7 @@ struct Compiled {
   std::shared_ptr<const Target> target;
   int opset = 0;
   std::vector<Note> notes;
+  WeightErrors weight_errors;  // complete once the graph has been written
 };
 
 // "lower", which is the front end, and then the names of driver/passes.h.

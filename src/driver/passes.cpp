@@ -4,6 +4,7 @@
 
 #include "driver/interface.h"
 #include "driver/opaque.h"
+#include "driver/precision_passes.h"
 #include "legalise/legalise.h"
 #include "legalise/narrow.h"
 #include "legalise/unsigned_weights.h"
@@ -44,10 +45,14 @@ void spell_pass(const Compilation& c) {
 
 constexpr auto kPasses = std::to_array<Pass>({
     {"settle", settle_pass},
+    {"widen-floats", widen_floats_pass},
     {"optimise", optimise_pass},
+    // This is for the weights that came quantised, so it precedes the pass that quantises others.
+    {"unsigned-weights", unsigned_weights_pass},
+    {"halve-floats", halve_floats_pass},
+    {"quantise", quantise_pass},
     // Narrowing follows the optimiser, which removes many of the wide values.
     {"narrow", narrow_pass},
-    {"unsigned-weights", unsigned_weights_pass},
     {"legalise", legalise_pass},
     // Only now is it known which Attention nodes stay, and the legaliser knows only four axes.
     {"pack-heads", pack_heads_pass, true},

@@ -15,6 +15,7 @@ struct Compilation {
   const Target& target;
   int opset;
   Diagnostics& diagnostics;
+  WeightErrors& weight_errors;
 };
 
 struct Pass {

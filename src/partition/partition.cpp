@@ -58,10 +58,12 @@ class Partitioner {
     primary_.loaded_target = std::make_shared<const Target>(std::move(target));
     primary_.opset = choose_opset(*primary_.loaded_target, options.compile.opset);
     primary_.front_end.inputs.clear();
+    primary_.precision = for_segments(primary_.precision);
     if (has_second_target()) {
       second_ = {.target = options.fallback_target,
                  .strict = primary_.strict,
-                 .optimise = primary_.optimise};
+                 .optimise = primary_.optimise,
+                 .precision = primary_.precision};
       second_.loaded_target = std::make_shared<const Target>(load_target(options.fallback_target));
     }
   }

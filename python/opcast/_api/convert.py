@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 from .. import _native
 from .._options import CompileOptions, WriteOptions
+from .._run.calibration import Calibration, CalibrationData, precision_options
 from .._run.program import Destination, Program, warn_of_notes
 
 
@@ -27,6 +28,12 @@ def convert(
     external_data: bool | None = None,
     method: str = "forward",
     model_name: str = "",
+    precision: str | None = None,
+    keep_io_types: bool = False,
+    keep_precision: str | Sequence[str] = (),
+    quantize: str | None = None,
+    block_size: int | None = None,
+    calibration: CalibrationData | None = None,
 ) -> Program:
     """Compiles an ONNX, `torch.export.save` or `torch.jit.save` file, and saves it to `f` if given.
 
@@ -34,6 +41,7 @@ def convert(
     picks a method of a TorchScript module, and `model_name` one of several models in a `.pt2`.
     The other arguments are the command's options of the same names.
     """
+    samples = None if calibration is None else Calibration(calibration)
     options = CompileOptions(
         opset_version=opset_version,
         target=os.fspath(target),
@@ -46,6 +54,9 @@ def convert(
         state_io=state_io,
         fallthrough=fallthrough,
         optimize=optimize,
+        precision=precision_options(
+            precision, keep_io_types, keep_precision, quantize, block_size, samples
+        ),
     )
     _native.check_options(options)
     compiled = _native.compile(_native.open_model(os.fsencode(model), model_name), options, [])

@@ -10,12 +10,14 @@ import torch
 
 from .. import _native
 from .._capture import arguments, lower_live
+from .._capture.batches import batch_namer
 from .._capture.custom import Translations
 from .._capture.functions import protos_of, with_functions, written_opset
 from .._capture.live_source import LiveSource
 from .._capture.model_state import capturing
 from .._errors import UsageError
 from .._options import CompileOptions, WriteOptions
+from .._run.calibration import Calibration, CalibrationData, precision_options
 from .._run.program import Destination, Program, warn, warn_of_notes
 from .artifacts import Artifacts
 
@@ -70,6 +72,12 @@ def export(
     strict: bool = False,
     state_io: bool = False,
     axis_ranges: Mapping[str, range] | None = None,
+    precision: str | torch.dtype | None = None,
+    keep_io_types: bool = False,
+    keep_precision: str | Sequence[str] = (),
+    quantize: str | None = None,
+    block_size: int | None = None,
+    calibration: CalibrationData | None = None,
     **retired: Any,
 ) -> Program:
     """Compiles `model` to ONNX, and saves it to the path or buffer `f` if that is given.
@@ -83,6 +91,12 @@ def export(
         strict: Refuses where there would be a note.
         state_io: Makes each buffer that the model changes an input as well as an output.
         axis_ranges: The sizes that named axes can take, as in `{"height": range(64, 2049, 8)}`.
+        precision: "float16", "bfloat16" or "float32", to compute in.
+        keep_io_types: Leaves the inputs and outputs in the model's own types.
+        keep_precision: Patterns of the modules to leave as they are, such as "*.norm*".
+        quantize: "int8-weights", "int4-weights", "int8-dynamic" or "int8-static".
+        block_size: How many weights share a scale.
+        calibration: Real inputs: an iterable of arguments like `args`, or an .npz file.
 
     Raises:
         UnsupportedError: The model cannot be compiled as asked. It lists every such place.
@@ -100,6 +114,7 @@ def export(
         warn("`training` has no effect on an ExportedProgram, which keeps its own mode")
     translations = Translations(custom_translation_table)
     functions = protos_of(translations.onnx_functions.values())
+    samples = None if calibration is None else Calibration(calibration)
     options = CompileOptions(
         opset_version=written_opset(functions) if opset_version is None else opset_version,
         target=os.fspath(target),
@@ -111,6 +126,9 @@ def export(
         state_io=bool(state_io),
         fallthrough=arguments.falls_through(operator_export_type),
         optimize=bool(optimize),
+        precision=precision_options(
+            precision, keep_io_types, keep_precision, quantize, block_size, samples
+        ),
         # Weights that can be replaced must not be folded into others.
         fold_weights=bool(
             do_constant_folding and export_params and not keep_initializers_as_inputs
@@ -130,6 +148,8 @@ def export(
         source = LiveSource(model, job.call, names, mode, prepared.capture, job, bool(dynamo))
         if dump_exported_program:
             log.dump(source.exported_program)
+        if samples:
+            samples.name_inputs = batch_namer(model, job.call, names)
         log.step("compiling")
         compiled = prepared.compile(_native.compile)
         arguments.name_output_axes(compiled, dynamic_axes or {}, set(job.sizer.example))

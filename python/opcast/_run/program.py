@@ -68,6 +68,11 @@ class Program:
         return [port.name for port in self._compiled.outputs()]
 
     @property
+    def weight_error(self) -> float | None:
+        """The relative L2 error of the weights that were rounded, once they have been written."""
+        return self._compiled.weight_error()
+
+    @property
     def exported_program(self) -> torch.export.ExportedProgram | None:
         """What torch.export captured, if it was used."""
         return self._source.exported_program if self._source else None

@@ -86,6 +86,7 @@ def as_feed(port: Any, value: Any) -> Any:
         return make(bits, _BFLOAT16)
     # An export may have narrowed the type, and a Python number has none.
     is_narrowed = (array.dtype.name, dtype) in (("int64", "int32"), ("float64", "float32"))
+    is_narrowed |= {array.dtype.name, dtype} == {"float16", "float32"}
     if is_narrowed or isinstance(value, int | float):
         converted = array.astype(dtype)
         if dtype.startswith("int") and not numpy.array_equal(converted, array):
