@@ -32,7 +32,8 @@ resize (float[n, c, h, w] x, float[rows, columns] like) => (float[n, c, rows, co
     front = Shape <end = 2> (x)
     back = Shape (like)
     sizes = Concat <axis = 0> (front, back)
-    y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor"> (x, , , sizes)
+    y = Resize <coordinate_transformation_mode = "asymmetric", nearest_mode = "floor">
+        (x, , , sizes)
 }"""
 
 

@@ -73,6 +73,14 @@ def test_a_search_finds_every_place_in_a_sequence_of_any_length(right):
     check(search, [(torch.arange(18.0) // step, x) for step in (2, 3)], opset=18)
 
 
+@pytest.mark.filterwarnings("ignore:Using torch.cross")
+def test_a_cross_product_without_an_axis_notes_that_a_batch_may_be_3():
+    inputs = [(torch.randn(n, 3), torch.randn(n, 3)) for n in (2, 5)]
+    axes = {0: {0: "batch"}, 1: {0: "batch"}}
+    check(torch.cross, inputs, dynamic=axes, notes=["capture"])
+    check(lambda a, b: torch.cross(a, b, 1), inputs, dynamic=axes)
+
+
 def test_ties_need_no_loop():
     program = export(lambda x: (x.mode(), x.kthvalue(7), x.topk(5)), (torch.arange(40) % 3,))
     assert "Loop" not in op_types(program)

@@ -1,5 +1,7 @@
 """A seeded slice of PyTorch's operator database, and the scoreboard's own judgement."""
 
+import os
+
 import numpy as np
 import pytest
 import torch
@@ -7,7 +9,9 @@ from harness import Function, export
 
 from tools.scoreboard.capture import capture
 from tools.scoreboard.cases import DTYPES, Cache, Case, Recording, Run, choose_cases
-from tools.scoreboard.judge import Verdict, fault_in, score
+from tools.scoreboard.isolation import Crash, isolated
+from tools.scoreboard.judge import Verdict, fallback_of, fault_in, score
+from tools.scoreboard.live import score_live
 from tools.scoreboard.sizes import largest_calls
 
 OPSETS = (7, 11, 18, None)
@@ -30,8 +34,17 @@ def captured(case, cache):
     return bool(cache.load(case).runs)
 
 
-@pytest.mark.parametrize(("count", "dynamic", "opsets"), [(60, False, OPSETS), (30, True, [13])])
-def test_a_seeded_slice_is_right(cache, count, dynamic, opsets):
+@pytest.mark.parametrize(("count", "dynamic", "opsets"), [(150, False, OPSETS), (80, True, [13])])
+def test_a_seeded_slice_is_right_without_a_fallback(cache, count, dynamic, opsets):
+    chosen = choose_cases(cache.operators(), ".*", DTYPES, 1, dynamic=dynamic, seed=2)[:count]
+    outcomes = [score_live(case, opsets) for case in chosen if case not in KNOWN_REFUSALS]
+    scores = [each for outcome in outcomes if not isinstance(outcome, str) for each in outcome]
+    assert len(scores) > count * len(opsets) / 3
+    assert [each for each in scores if each.verdict != Verdict.RIGHT or each.fallback] == []
+
+
+@pytest.mark.parametrize(("count", "dynamic", "opsets"), [(30, False, OPSETS), (15, True, [13])])
+def test_a_seeded_slice_of_archives_is_right(cache, count, dynamic, opsets):
     chosen = choose_cases(cache.operators(), ".*", DTYPES, 1, dynamic=dynamic, seed=1)[:count]
     cases = [case for case in chosen if case not in KNOWN_REFUSALS and captured(case, cache)]
     assert len(cases) > count / 3
@@ -42,9 +55,9 @@ def test_a_seeded_slice_is_right(cache, count, dynamic, opsets):
 @pytest.mark.parametrize(("case", "reason"), KNOWN_REFUSALS.items(), ids=str)
 def test_known_refusals_are_still_refused(cache, case, reason):
     assert captured(case, cache)
-    outcome = score(case, None, cache)
-    assert outcome.verdict == Verdict.REFUSED
-    assert reason in outcome.detail
+    for outcome in (score(case, None, cache), *score_live(case, [None])):
+        assert outcome.verdict == Verdict.REFUSED
+        assert reason in outcome.detail
 
 
 @pytest.mark.parametrize(
@@ -66,7 +79,7 @@ def test_a_wrong_value_dtype_or_shape_is_a_bad_file(cache, spoil):
 def test_what_is_left_out(cache, op, reason):
     case = Case(op, "float32", 0)
     assert not captured(case, cache)
-    assert cache.load(case).text == reason
+    assert cache.load(case).text == score_live(case, [None]) == reason
 
 
 def judge_of(function, x, folder):
@@ -92,6 +105,17 @@ def test_a_half_type_is_judged_against_float64_too(tmp_path):
     fault = judge_of(lambda x: (x + 1 - x,), torch.tensor([2048.0]).half(), tmp_path)
     faults = [bool(fault(np.array([y], np.float16))) for y in (0, 1, 0.5, 1.05, np.nan)]
     assert faults == [False, False, True, True, True]
+
+
+def test_a_fallback_is_seen():
+    scripted = torch.nn.Sequential(torch.jit.script(torch.nn.ReLU())).eval()
+    assert "TorchScript" in fallback_of(export(scripted, (torch.ones(2),), fallback=True))
+
+
+@pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
+def test_a_crash_costs_one_item():
+    outcomes = isolated(lambda n: 6 // n if n else os._exit(1), [2, 0, 3])
+    assert list(outcomes) == [(2, 3), (0, Crash("the process died")), (3, 2)]
 
 
 def test_nodes_are_counted_by_call():

@@ -1,21 +1,22 @@
 """Runs PyTorch's operator database through opcast and onnxruntime, and counts the outcomes.
 
-Captured cases are cached, so a later run is quick. The exit status is 1 if any file is
-bad or anything crashed.
+The exit status is 1 if any file is bad or anything crashed.
 """
 
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import sys
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from .cases import DTYPES, Cache, Case, choose_cases, default_cache_folder
-from .judge import Score, Verdict
+from .isolation import Crash, isolated
+from .judge import Score, Verdict, score
 from .sizes import print_largest
-from .worker import score_all
 
 
 def _opsets(text: str) -> list[int | None]:
@@ -38,16 +39,34 @@ def _parser() -> argparse.ArgumentParser:
     add("--cases", type=int, help="score only a random sample of so many")
     add("--seed", type=int, default=0, help="of that sample")
     add("--dynamic", action="store_true", help="export dynamic axes, and check a second size")
+    add("--archives", action="store_true", help="convert each case from a .pt2, which is cached")
     add("--cache", type=Path, default=default_cache_folder(), help="(default: %(default)s)")
-    add("--cached-only", action="store_true", help="skip cases that are not captured yet")
-    add("--capture-only", action="store_true", help="fill the cache, and score nothing")
-    add("--refusals", action="store_true", help="list refusals too")
+    add("--refusals", action="store_true", help="list refusals and fallbacks too")
     add("--largest", type=int, metavar="N", help="list the N ops whose calls took the most nodes")
     add("--all", action="store_true", help="list each case, not one for each op and outcome")
     return parser
 
 
-def _usable_cases(options: argparse.Namespace, cache: Cache) -> list[Case]:
+def _score_archive(cache: Cache, case: Case, opsets: Sequence[int | None]) -> list[Score] | str:
+    if not cache.has(case):
+        from .capture import capture  # imports PyTorch, which takes seconds
+
+        capture(case, cache)
+    recording = cache.load(case)
+    return [score(case, opset, cache) for opset in opsets] if recording.runs else recording.text
+
+
+def _scorer(options: argparse.Namespace, cache: Cache) -> Callable[[Case], list[Score] | str]:
+    """A function that gives a case's scores, or the reason to leave it out."""
+    if options.archives:
+        return functools.partial(_score_archive, cache, opsets=options.opset)
+    from .live import score_live  # imports PyTorch, which takes seconds
+
+    return functools.partial(score_live, opsets=options.opset)
+
+
+def _score_all(options: argparse.Namespace) -> list[Score]:
+    cache = Cache(options.cache)
     candidates = choose_cases(
         cache.operators(),
         options.op,
@@ -56,69 +75,68 @@ def _usable_cases(options: argparse.Namespace, cache: Cache) -> list[Case]:
         dynamic=options.dynamic,
         seed=options.seed,
     )
-    cases: list[Case] = []
+    scores: list[Score] = []
     left_out: Counter[str] = Counter()
-    for case in candidates:
-        if len(cases) == options.cases:
-            break
-        if not cache.has(case):
-            if options.cached_only:
-                continue
-            from .capture import capture  # imports PyTorch, which takes seconds
-
-            capture(case, cache)
-        recording = cache.load(case)
-        if recording.runs:
-            cases.append(case)
-        else:
-            left_out[recording.text] += 1
+    with contextlib.closing(isolated(_scorer(options, cache), candidates)) as outcomes:
+        for case, outcome in outcomes:
+            if isinstance(outcome, str):
+                left_out[outcome] += 1
+            elif isinstance(outcome, Crash):
+                scores += [Score(case, n, Verdict.CRASHED, outcome.reason) for n in options.opset]
+            else:
+                scores += outcome
+            if options.cases and len(scores) == options.cases * len(options.opset):
+                break
     reasons = ", ".join(f"{reason} {count}" for reason, count in left_out.most_common())
-    print(f"{len(cases)} cases; left out: {reasons or 'none'}", file=sys.stderr)
-    return cases
+    print(f"left out: {reasons or 'none'}", file=sys.stderr)
+    return scores
 
 
-def _list_findings(scores: Sequence[Score], cache: Cache, *, each: bool) -> None:
+def _list_findings(findings: Sequence[tuple[str, str, Score]], *, each: bool) -> None:
+    """A finding is its kind, its details and its score."""
     groups: dict[tuple[str, str], list[Score]] = {}
-    for score in scores:
-        subject = f"{score.case} {score.opset}" if each else score.case.op
-        groups.setdefault((score.verdict.value, subject), []).append(score)
-    for (verdict, _), group in sorted(groups.items()):
-        first = group[0]
-        opsets = ",".join(sorted({str(score.opset or "default") for score in group}))
-        dtypes = ",".join(sorted({score.case.dtype for score in group}))
-        print(f"{verdict} {first.case} x{len(group)} [{dtypes} at {opsets}]")
-        print(f"    {cache.load(first.case).text[:160]}")
-        print(f"    {' '.join(first.detail.split())[:300]}")
+    details: dict[tuple[str, str], str] = {}
+    for kind, detail, one in findings:
+        key = kind, f"{one.case} {one.opset}" if each else one.case.op
+        groups.setdefault(key, []).append(one)
+        details.setdefault(key, detail)
+    for key, group in sorted(groups.items()):
+        opsets = ",".join(sorted({str(one.opset or "default") for one in group}))
+        dtypes = ",".join(sorted({one.case.dtype for one in group}))
+        print(f"{key[0]} {group[0].case} x{len(group)} [{dtypes} at {opsets}]")
+        print(f"    {group[0].arguments[:160]}")
+        print(f"    {' '.join(details[key].split())[:300]}")
 
 
 def _print_table(scores: Sequence[Score], opsets: Sequence[int | None]) -> None:
-    print("| opset | cases | share right |", " | ".join(v.value for v in Verdict), "|")
-    print("|---" * (3 + len(Verdict)) + "|")
+    print("| opset | cases | share right |", " | ".join(v.value for v in Verdict), "| fell back |")
+    print("|---" * (4 + len(Verdict)) + "|")
     for opset in opsets:
-        counts = Counter(score.verdict for score in scores if score.opset == opset)
-        share = counts[Verdict.RIGHT] / counts.total()
+        own = [each for each in scores if each.opset == opset]
+        counts = Counter(each.verdict for each in own)
+        share = counts[Verdict.RIGHT] / len(own)
         cells = " | ".join(str(counts[verdict]) for verdict in Verdict)
-        print(f"| {opset or 'default'} | {counts.total()} | {share:.1%} | {cells} |")
+        fell_back = sum(bool(each.fallback) for each in own)
+        print(f"| {opset or 'default'} | {len(own)} | {share:.1%} | {cells} | {fell_back} |")
 
 
 def main() -> int:
     """Returns the exit status."""
     parser = _parser()
     options = parser.parse_args()
-    cache = Cache(options.cache)
-    cases = _usable_cases(options, cache)
-    if not cases:
+    scores = _score_all(options)
+    if not scores:
         parser.error("no case matches")
-    if options.capture_only:
-        return 0
-    scores = list(score_all([(case, opset) for case in cases for opset in options.opset], cache))
     faults = {Verdict.BAD, Verdict.CRASHED}
     listed = set(Verdict) - {Verdict.RIGHT} if options.refusals else faults
-    _list_findings([score for score in scores if score.verdict in listed], cache, each=options.all)
+    findings = [(one.verdict.value, one.detail, one) for one in scores if one.verdict in listed]
+    if options.refusals:
+        findings += [("fell back", one.fallback, one) for one in scores if one.fallback]
+    _list_findings(findings, each=options.all)
     if options.largest:
-        print_largest(((str(score.case), score.largest_calls) for score in scores), options.largest)
+        print_largest(((str(one.case), one.largest_calls) for one in scores), options.largest)
     _print_table(scores, options.opset)
-    return int(any(score.verdict in faults for score in scores))
+    return int(any(one.verdict in faults for one in scores))
 
 
 if __name__ == "__main__":

@@ -95,7 +95,7 @@ class Cache:
         """The dtypes of each operator in the database."""
         index = self._folder / "operators.json"
         if not index.exists():
-            from .capture import supported_dtypes  # imports PyTorch, which takes seconds
+            from .samples import supported_dtypes  # imports PyTorch, which takes seconds
 
             unfinished = index.with_suffix(f".{os.getpid()}")
             unfinished.write_text(json.dumps(supported_dtypes()))

@@ -1,6 +1,6 @@
 """What the sweep needs to know about a model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Container, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -11,7 +11,7 @@ Sizes = Mapping[str, int]
 
 @dataclass(frozen=True)
 class Input:
-    """One input. A word in `shape` is an axis that is dynamic if PyTorch can keep it so."""
+    """One input. A word in `shape` is a dynamic axis."""
 
     name: str
     shape: tuple[int | str, ...]
@@ -30,17 +30,53 @@ class Input:
 
 @dataclass(frozen=True)
 class Architecture:
-    """`build` gives a module that takes the inputs in order. `sizes` is (example, other)."""
+    """`build` gives a module that takes the inputs in order.
+
+    `sizes` has each axis's size in the example, then in two other runs.
+    """
 
     name: str
     task: str
     build: Callable[[], nn.Module]
     inputs: tuple[Input, ...]
-    sizes: Mapping[str, tuple[int, int]]
+    sizes: Mapping[str, tuple[int, int, int]]
+
+    def sample(self, run: int, varied: Container[str] | None = None) -> tuple[torch.Tensor, ...]:
+        """Run 0 is the example. If `varied` is given, the other axes keep the example's size."""
+        sizes = {
+            axis: each[run if varied is None or axis in varied else 0]
+            for axis, each in self.sizes.items()
+        }
+        return tuple(given.sample(sizes) for given in self.inputs)
+
+    def dynamic_shapes(self) -> tuple[dict[int, str], ...]:
+        return tuple(
+            {index: axis for index, axis in enumerate(given.shape) if isinstance(axis, str)}
+            for given in self.inputs
+        )
+
+    def prepared(self) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
+        """A seeded model in which every layer shows in the output, and its example."""
+        torch.manual_seed(0)
+        example = self.sample(0)
+        model = self.build().eval().requires_grad_(False)
+        for parameter in model.parameters():
+            if parameter.numel() > 1 and parameter.is_floating_point() and parameter.std() == 0:
+                parameter.add_(0.1 * torch.randn_like(parameter))
+        norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
+        for norm in norms:
+            norm.momentum = 1.0
+            norm.training = True
+        if norms:
+            model(*example)
+        for norm in norms:
+            if norm.running_var is not None:
+                norm.running_var.add_(norm.running_var.mean())
+        return model.eval(), example
 
 
-BATCH = {"batch": (2, 3)}
-IMAGE_SIZES = {**BATCH, "height": (64, 96), "width": (96, 128)}
+BATCH = {"batch": (2, 3, 1)}
+IMAGE_SIZES = {**BATCH, "height": (64, 96, 160), "width": (96, 128, 64)}
 IMAGE = Input("pixel_values", ("batch", 3, "height", "width"))
 
 

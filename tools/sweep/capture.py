@@ -6,32 +6,9 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import nn
 from torch.utils import _pytree as pytree
 
-from tools.sweep.architecture import Architecture, Sizes
-
-
-def _inputs(architecture: Architecture, sizes: Sizes) -> tuple[torch.Tensor, ...]:
-    return tuple(given.sample(sizes) for given in architecture.inputs)
-
-
-def _prepared(architecture: Architecture, example: tuple[torch.Tensor, ...]) -> nn.Module:
-    """A model in which every layer shows in the output, as it would after training."""
-    model = architecture.build().eval().requires_grad_(False)
-    for parameter in model.parameters():
-        if parameter.numel() > 1 and parameter.is_floating_point() and parameter.std() == 0:
-            parameter.add_(0.1 * torch.randn_like(parameter))
-    norms = [m for m in model.modules() if isinstance(m, nn.modules.batchnorm._BatchNorm)]
-    for norm in norms:
-        norm.momentum = 1.0
-        norm.training = True
-    if norms:
-        model(*example)
-    for norm in norms:
-        if norm.running_var is not None:
-            norm.running_var.add_(norm.running_var.mean())
-    return model.eval()
+from tools.sweep.architecture import Architecture
 
 
 def _symbolic_axes(architecture: Architecture, program: torch.export.ExportedProgram) -> list[str]:
@@ -51,8 +28,7 @@ def _other_inputs(
     symbolic = _symbolic_axes(architecture, program)
     module = program.module()
     for varied in (symbolic, [axis for axis in symbolic if axis == "batch"], []):
-        sizes = {axis: both[axis in varied] for axis, both in architecture.sizes.items()}
-        inputs = _inputs(architecture, sizes)
+        inputs = architecture.sample(1, varied)
         try:
             module(*inputs)
         except (AssertionError, RuntimeError):
@@ -62,13 +38,10 @@ def _other_inputs(
 
 
 def _capture(architecture: Architecture, folder: Path) -> dict[str, Any]:
-    torch.manual_seed(0)
-    example = _inputs(architecture, {axis: both[0] for axis, both in architecture.sizes.items()})
-    model = _prepared(architecture, example)
+    model, example = architecture.prepared()
     shapes = torch.export.ShapesCollection()
-    for given, tensor in zip(architecture.inputs, example, strict=True):
-        named = [i for i, axis in enumerate(given.shape) if isinstance(axis, str)]
-        shapes[tensor] = dict.fromkeys(named, torch.export.Dim.AUTO)
+    for axes, tensor in zip(architecture.dynamic_shapes(), example, strict=True):
+        shapes[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     expected = pytree.tree_leaves(model(*example))
     try:
         program = torch.export.export(model, example, dynamic_shapes=shapes)

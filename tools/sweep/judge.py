@@ -1,17 +1,37 @@
-"""Converts a captured architecture and compares the file with what PyTorch computed."""
+"""Compiles an architecture, and compares the file with what PyTorch computed."""
 
 import json
 import tempfile
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 import onnxruntime
+from torch.utils import _pytree as pytree
 
 import opcast
+from tools.scoreboard.cases import Run
+from tools.scoreboard.judge import fallback_of
+from tools.scoreboard.sizes import largest_calls
+from tools.sweep.architecture import Architecture
+from tools.sweep.capture import capture
+
+VERDICTS = ("right", "refused", "crashed", "bad", "not captured")
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """`verdict` is one of VERDICTS."""
+
+    verdict: str
+    details: str = ""
+    fallback: str = ""
+    notes: tuple[str, ...] = ()
+    largest_calls: Mapping[str, int] = field(default_factory=dict)
 
 
 def _arrays(path: Path) -> list[Any]:
@@ -29,47 +49,63 @@ def _difference(got: Any, wanted: Any) -> str | None:
     return f"off by {np.abs(got - wanted).max():.2g} in values up to {np.abs(wanted).max():.2g}"
 
 
-def _fault(model: Path, folder: Path) -> str | None:
+def _fault(model: Path, runs: Sequence[Run]) -> str | None:
     onnx.checker.check_model(model, full_check=True)
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
     names = [port.name for port in session.get_inputs()]
-    for run, label in enumerate(("example", "other")):
-        feeds = dict(zip(names, _arrays(folder / f"inputs{run}.npz"), strict=True))
-        expected = _arrays(folder / f"outputs{run}.npz")
+    for run in runs:
         # Mutated inputs and buffers follow the model's own outputs.
-        actual = session.run(None, feeds)[: len(expected)]
-        for index, (got, wanted) in enumerate(zip(actual, expected, strict=True)):
+        actual = session.run(None, dict(zip(names, run.inputs, strict=True)))[: len(run.outputs)]
+        for index, (got, wanted) in enumerate(zip(actual, run.outputs, strict=True)):
             if difference := _difference(got, wanted):
-                return f"output {index} on the {label} inputs: {difference}"
+                return f"output {index} at {[list(x.shape) for x in run.inputs]}: {difference}"
     return None
 
 
-def judge(
-    folder: Path, opset: int | None, inspect: Callable[[Path], None] = lambda _: None
-) -> tuple[str, str]:
-    """One of "right", "refused", "wrong" and "not captured", and the details.
-
-    `inspect` is shown the file, if there is one.
-    """
-    record = json.loads((folder / "capture.json").read_text())
-    if "error" in record:
-        return "not captured", record["error"]
+def _judge(export: Callable[[Path], opcast.Program], runs: Sequence[Run]) -> Outcome:
     with tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
         warnings.simplefilter("ignore", opcast.ExportWarning)
         model = Path(scratch) / "model.onnx"
         try:
-            program = opcast.convert(folder / "model.pt2", model, opset_version=opset)
-        except opcast.Error as error:
-            return "refused", str(error)
-        inspect(model)
+            program = export(model)
+        except (opcast.UnsupportedError, opcast.FormatError) as error:
+            return Outcome("refused", str(error))
+        except Exception as error:
+            return Outcome("crashed", repr(error))
         try:
-            fault = _fault(model, folder)
+            fault = _fault(model, runs)
         except Exception as error:
             fault = f"{type(error).__name__}: {error}"
-    if fault:
-        return "wrong", fault
-    notes = "".join(f"; note: {note.message}" for note in program.notes)
-    return "right", f"varied {', '.join(record['varied']) or 'no size'}{notes}"
+        sizes = largest_calls(onnx.load(model, load_external_data=False))
+    notes = tuple(map(str, program.notes))
+    return Outcome("bad" if fault else "right", fault or "", fallback_of(program), notes, sizes)
+
+
+def judge_live(architecture: Architecture, opset: int | None) -> Outcome:
+    """Exports the model with its axes named, so that an axis that cannot vary is a refusal."""
+    model, example = architecture.prepared()
+    runs = [
+        Run([x.numpy() for x in inputs], [y.numpy() for y in pytree.tree_leaves(model(*inputs))])
+        for inputs in (example, architecture.sample(1), architecture.sample(2))
+    ]
+    options: Any = {"opset_version": opset, "dynamic_shapes": architecture.dynamic_shapes()}
+    return _judge(lambda path: opcast.export(model, example, path, **options), runs)
+
+
+def judge_archive(architecture: Architecture, opset: int | None, cache: Path) -> Outcome:
+    """Converts what torch.export captures, and keeps the capture in `cache`."""
+    folder = cache / architecture.name
+    if not (folder / "capture.json").exists():
+        capture(architecture, folder)
+    record = json.loads((folder / "capture.json").read_text())
+    if "error" in record:
+        return Outcome("not captured", record["error"])
+    runs = [
+        Run(_arrays(folder / f"inputs{run}.npz"), _arrays(folder / f"outputs{run}.npz"))
+        for run in range(2)
+    ]
+    archive = folder / "model.pt2"
+    return _judge(lambda path: opcast.convert(archive, path, opset_version=opset), runs)

@@ -41,7 +41,7 @@ class _NextItem(nn.Module):
 
 def architectures() -> Iterator[Architecture]:
     ids = Input("ids", ("batch", "history"), "ids")
-    sizes = {**BATCH, "history": (6, 9)}
+    sizes = {**BATCH, "history": (6, 9, 31)}
     dense = Input("dense", ("batch", 5))
     yield Architecture("own/dlrm", "recommendation", _DotInteraction, (dense, ids), sizes)
     yield Architecture("own/sasrec", "recommendation", _NextItem, (ids,), sizes)

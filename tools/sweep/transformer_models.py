@@ -26,7 +26,7 @@ _IDS = Input("input_ids", ("batch", "length"), "ids")
 _TEXT = (_IDS, Input("attention_mask", ("batch", "length"), "mask"))
 _TARGET = Input("decoder_input_ids", ("batch", "target"), "ids")
 _AUDIO = (Input("input_values", ("batch", "samples")),)
-_SIZES = {**IMAGE_SIZES, "length": (9, 14), "target": (5, 7), "samples": (1600, 2400)}
+_SIZES = {**IMAGE_SIZES, "length": (9, 14, 37), "target": (5, 7, 1), "samples": (1600, 2400, 5003)}
 
 _CONVOLUTIONS = {"conv_dim": (16,) * 7, "num_conv_pos_embeddings": 16}
 _SMALL_IMAGE = {"image_size": 64}

@@ -144,10 +144,9 @@ def architectures() -> Iterator[Architecture]:
     clip = Input("clip", ("batch", 3, 4, 32, 32))
     yield Architecture("torchvision/r2plus1d", "video", _video, (clip,), BATCH)
     for kind in ("FasterRCNN", "MaskRCNN", "RetinaNet", "FCOS"):
-        image = Input("image", (3, 64, 80), "unit")
-        yield Architecture(
-            f"torchvision/{kind}", "detection", partial(_OneImage, kind), (image,), {}
-        )
+        image = Input("image", (3, "height", "width"), "unit")
+        build = partial(_OneImage, kind)
+        yield Architecture(f"torchvision/{kind}", "detection", build, (image,), IMAGE_SIZES)
     for name, (side, shape) in (dict.fromkeys(_TIMM, (None, {})) | _TIMM_OPTIONS).items():
         image = square_image(side) if side else IMAGE
         build = partial(_timm, name, **shape)

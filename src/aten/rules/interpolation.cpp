@@ -42,7 +42,8 @@ std::optional<double> exact_ratio(const Axis& axis) {
   if (!numerator.is_static() || !(numerator * axis.from == axis.to * kDenominator)) {
     return std::nullopt;
   }
-  return static_cast<double>(numerator.value()) / kDenominator;
+  const double ratio = static_cast<double>(numerator.value()) / kDenominator;
+  return is_short_fraction(ratio) ? std::optional(ratio) : std::nullopt;
 }
 
 // Whether the samples are placed by the ratio of the sizes.

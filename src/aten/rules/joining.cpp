@@ -1,6 +1,7 @@
 // Joining tensors, and moving elements along axes and diagonals.
 #include <algorithm>
 
+#include "aten/parts/reducing.h"
 #include "aten/rule.h"
 
 namespace opcast {
@@ -70,7 +71,7 @@ Arg lower_roll(const Call& c) {
 Arg lower_rot90(const Call& c) {
   const Value x = c.self();
   const Ints axes = c["dims"].ints();
-  require(axes.size() == 2, "it needs two axes");
+  require(reduction_axes(c["dims"], x).size() == 2 && axes.size() == 2, "it needs two axes");
   switch (mod(c["k"].dim(), 4).value()) {
     case 1:
       return swap_axes(flip(x, {axes[1]}), axes[0], axes[1]);
@@ -168,8 +169,8 @@ void add_joining_rules(LoweringRules& rules) {
   rules.add("block_diag", lower_block_diag);
 
   rules.add("flip", [](const Call& c) -> Arg {
-    return c.self().rank() == 0 || c["dims"].ints().empty() ? c.self()
-                                                            : flip(c.self(), c["dims"].ints());
+    const Value x = c.self();
+    return c["dims"].ints().empty() ? x : flip(x, reduction_axes(c["dims"], x));
   });
   rules.add("fliplr", [](const Call& c) -> Arg { return flip(c.self(), {1}); });
   rules.add("flipud", [](const Call& c) -> Arg { return flip(c.self(), {0}); });

@@ -106,11 +106,24 @@ Arg kronecker(const Call& c) {
   return reshape(c.call("mul", {reshape(a, a_shape), reshape(b, b_shape)}), shape);
 }
 
+// Without `dim`, torch.cross takes the first axis of size 3, which a dynamic axis may become.
+int64_t first_axis_of_three(const Call& c, const Dims& shape) {
+  const auto found = std::ranges::find_if(shape, [](const Dim& size) { return size == 3; });
+  require(found != shape.end(), "no axis has a fixed size of 3", "pass dim");
+  for (auto earlier = shape.begin(); earlier != found; ++earlier) {
+    if (known_different(*earlier, 3)) continue;
+    c.builder().note(NoteKind::Capture,
+                     cat("where ", *earlier, " is 3, PyTorch takes the cross product along axis ",
+                         earlier - shape.begin(), ", and the file does not; pass dim"));
+  }
+  return found - shape.begin();
+}
+
 Arg cross_product(const Call& c) {
   const Dims shape = broadcast_shapes(c.self().shape(), c.tensor("other").shape());
   const auto rank = static_cast<int64_t>(shape.size());
-  const int64_t first_of_three = std::find(shape.begin(), shape.end(), Dim(3)) - shape.begin();
-  const int64_t axis = wrap_axis(c["dim"].value_or(first_of_three).integer(), rank) - rank;
+  const int64_t named = c.has("dim") ? c["dim"].integer() : first_axis_of_three(c, shape);
+  const int64_t axis = wrap_axis(named, rank) - rank;
   const Value a = cast(c.self(), compute_type(c.self().dtype()));
   const Value b = cast(c.tensor("other"), a.dtype());
   const Value next = c.builder().ints({1, 2, 0});

@@ -98,6 +98,13 @@ Arg lower_deform_conv(const Call& c) {
   require(c["groups"].integer() > 0 && c["offset_groups"].integer() > 0, "there are no groups");
   const Sliding sliding{static_values(trailing_sizes(weight, 2)), both("stride"), both("dilation"),
                         both("pad"), both("pad")};
+  for (int64_t i = 0; i < 2; ++i) {
+    require(sliding.strides[i] > 0 && sliding.dilations[i] > 0 && sliding.before[i] >= 0,
+            "strides and dilations must be positive, and padding not negative");
+  }
+  const Dims counts = sliding.counts(trailing_sizes(x, 2));
+  require(!known_different(counts[0], offset.dim(2)) && !known_different(counts[1], offset.dim(3)),
+          "the offsets do not have the output's height and width");
   Attributes attributes = sliding.attributes();
   attributes.set("group", c["groups"].integer());
   attributes.set("offset_group", c["offset_groups"].integer());

@@ -51,6 +51,7 @@ TEST(RejectedCalls, AreRefusedWithTheArgumentAtFault) {
               testing::HasSubstr("mat2 needs a tensor"));
   EXPECT_THAT(refusal("take", R"({"tensor":"float32[4]"},{"tensor":"float32[2]"})"),
               testing::HasSubstr("index needs integers"));
+  EXPECT_THAT(refusal("flip", R"({"tensor":"float32[2,2]"},[1,-1])"), testing::HasSubstr("twice"));
 }
 
 TEST(RejectedCalls, AreNeverInternalErrors) {
