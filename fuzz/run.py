@@ -15,10 +15,13 @@ import random
 import re
 import subprocess
 import sys
+import warnings
 import zipfile
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
+
+from onnx.backend.test.loader import load_model_tests
 
 ROOT = Path(__file__).parents[1]
 ARCHIVES = ROOT / "tests" / "archives"
@@ -92,6 +95,14 @@ def script_of(call: dict[str, Any]) -> bytes:
     return f"{' '.join(specs)}\n    return ops.{name}({', '.join(arguments)})".encode()
 
 
+def onnx_models() -> list[bytes]:
+    """The small graphs of ONNX's own node tests, which the onnx package builds."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        models = [test.model for test in load_model_tests(kind="node")]
+    return [model.SerializeToString() for model in models if model and model.ByteSize() < 4096]
+
+
 def make_seeds(build: Path) -> dict[str, set[bytes]]:
     seeds: dict[str, set[bytes]] = defaultdict(set)
     choices = random.Random(0)  # of a target and an opset, which are an input's first two bytes
@@ -121,6 +132,9 @@ def make_seeds(build: Path) -> dict[str, set[bytes]]:
         seeds["script_body"].add(choices.randbytes(2) + script_of(json.loads(line)))
     for path in (ROOT / "fuzz" / "scripts").iterdir():
         seeds["script_body"].add(choices.randbytes(2) + path.read_bytes())
+    for model in onnx_models():
+        seeds["onnx_reader"].add(model)
+        seeds["onnx_conversion"].add(choices.randbytes(2) + model)
     return seeds
 
 

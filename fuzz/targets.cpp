@@ -13,6 +13,7 @@
 #include "frontends/exported/front_end.h"
 #include "frontends/exported/pt2.h"
 #include "frontends/identify.h"
+#include "frontends/onnx/front_end.h"
 #include "frontends/torchscript/front_end.h"
 #include "frontends/torchscript/syntax.h"
 #include "ir/text.h"
@@ -139,6 +140,13 @@ void script_body(std::string_view input) {
   convert(torchscript_front_end(archive), options);
 }
 
+void onnx_reader(std::string_view input) { onnx_front_end(own_bytes(std::string(input)), ""); }
+
+void onnx_conversion(std::string_view input) {
+  const CompileOptions options = take_options(input);
+  convert(onnx_front_end(own_bytes(std::string(input)), ""), options);
+}
+
 }  // namespace
 
 std::span<const FuzzTarget> fuzz_targets() {
@@ -154,6 +162,8 @@ std::span<const FuzzTarget> fuzz_targets() {
       {"profile", profile},
       {"conversion", conversion, true},
       {"script_body", script_body, true},
+      {"onnx_reader", onnx_reader},
+      {"onnx_conversion", onnx_conversion},
   });
   return kTargets;
 }

@@ -5,12 +5,13 @@
 
 #include "aten/promotion.h"
 #include "builder/ops.h"
+#include "support/work_limit.h"
 
 namespace opcast {
 namespace {
 
 // Many writes through one long chain of views would otherwise take time without limit.
-constexpr size_t kMostSteps = 1'000'000;
+constexpr size_t kMostSteps = work_limit(1'000'000);
 
 Value view_or_copy(const Dim& gaps, Value if_view, Value if_copy) {
   if (gaps == 0 || if_view == if_copy) return if_view;

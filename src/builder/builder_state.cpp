@@ -10,6 +10,7 @@
 #include "builder/ops.h"
 #include "support/error.h"
 #include "support/interrupt.h"
+#include "support/work_limit.h"
 #include "tensor/elements.h"
 
 namespace opcast {
@@ -19,7 +20,7 @@ namespace {
 constexpr uint64_t kMostFoldedBytes = uint64_t{128} << 20U;
 constexpr uint64_t kAlwaysFoldedBytes = 8192;
 // So has the work, since a sum can read millions of elements and keep one.
-constexpr double kMostFoldingWork = 0x1p27;
+constexpr double kMostFoldingWork = work_limit(size_t{1} << 27U);
 constexpr double kAlwaysFoldedWork = 8192;
 
 // The elements or products that folding the node computes. A larger result is a recipe, or stays a
@@ -36,7 +37,7 @@ double folding_work(const Node& node) {
 
 // A rule can emit a node for each unit of an argument, as that of diff(x, n) does. So while a front
 // end builds the graph, its values may grow past the first figure only by the second for each call.
-constexpr size_t kMostValuesAtOnce = 1'000'000;
+constexpr size_t kMostValuesAtOnce = work_limit(1'000'000);
 constexpr size_t kValuesForEachCall = 256;
 
 Value resolved(Value value) {

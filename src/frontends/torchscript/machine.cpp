@@ -8,14 +8,15 @@
 #include "builder/ops.h"
 #include "support/interrupt.h"
 #include "support/source_name.h"
+#include "support/work_limit.h"
 #include "symbolic/effort.h"
 
 namespace opcast::script {
 namespace {
 
 // A traced BERT takes about ten thousand steps.
-constexpr size_t kMaxSteps = 3'000'000;
-constexpr size_t kMaxValues = 1'000'000;
+constexpr size_t kMaxSteps = work_limit(3'000'000);
+constexpr size_t kMaxValues = work_limit(1'000'000);
 constexpr size_t kMaxDepth = 400;
 constexpr uint64_t kTermsPerStep = 4;
 
