@@ -134,7 +134,11 @@ class Result {
       return memory_.allocate(value_, recorded());
     if (is_one_of(schema_, {"meshgrid", "einsum"}) || item_) return unsure(recorded());
     // The others hand back their operand when they have nothing to do.
-    return !operands_.empty() && value_ == memory_.read(self()) ? self() : copy();
+    if (!operands_.empty() && value_ == memory_.read(self())) return self();
+    const auto may_be_equal = [](const Dim& a, const Dim& b) { return !known_different(a, b); };
+    const bool may_be_idle = is_one_of(schema_, {"sum_to_size"}) &&
+                             std::ranges::equal(shape_of(self()), value_.shape(), may_be_equal);
+    return may_be_idle ? unsure(recorded()) : copy();
   }
 
   TensorId view_of(TensorId parent, ViewStep view) {

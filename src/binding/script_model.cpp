@@ -110,12 +110,18 @@ class Question {
 };
 
 // With `example_sizes`, PyTorch is asked for the types of the calls that opcast cannot lower.
+// `strided_inputs` has the sizes and strides of those that are not contiguous.
 PythonModel script_model(const nb::bytes& archive, const nb::dict& weights,
-                         nb::handle example_sizes) {
+                         nb::handle example_sizes, const nb::dict& strided_inputs) {
   WeightBorrower borrower;
   LiveWeights live;
   for (const auto [path, tensor] : weights) {
     live.emplace(nb::cast<std::string>(path), borrower.borrow(tensor));
+  }
+  InputLayouts layouts;
+  for (const auto [place, example] : strided_inputs) {
+    layouts[nb::cast<size_t>(place)] =
+        Layout::recorded(to_dims(nb::cast<Ints>(example[0])), nb::cast<Ints>(example[1]));
   }
   CallTyper typer;
   if (!example_sizes.is_none()) {
@@ -129,7 +135,7 @@ PythonModel script_model(const nb::bytes& archive, const nb::dict& weights,
   const DType dtype =
       torch.attr("get_default_dtype")().is(torch.attr("float64")) ? DType::F64 : DType::F32;
   const FrontEnd script =
-      torchscript_front_end(Archive(own_bytes(to_std_string(archive))), live, typer);
+      torchscript_front_end(Archive(own_bytes(to_std_string(archive))), live, typer, layouts);
   return {[script, dtype](const FrontEndOptions& options, Diagnostics& diagnostics) {
     const DefaultDTypeScope scope(dtype);
     return script(options, diagnostics);
@@ -139,7 +145,7 @@ PythonModel script_model(const nb::bytes& archive, const nb::dict& weights,
 }  // namespace
 
 void bind_script_model(nb::module_& module) {
-  module.def("script_model", &script_model, nb::arg(), nb::arg(), nb::arg().none());
+  module.def("script_model", &script_model, nb::arg(), nb::arg(), nb::arg().none(), nb::arg());
 }
 
 }  // namespace opcast

@@ -57,6 +57,18 @@ def test_contiguous_is_a_view_at_a_batch_of_one(opset):
     check(program, inputs((8, 4), (1, 4)), dynamic=ROWS, opset=opset)
 
 
+@pytest.mark.parametrize("dynamic", [None, ROWS])
+@pytest.mark.parametrize("scripted", [False, True])
+def test_an_input_is_laid_out_like_its_example(scripted, dynamic):
+    def program(x):
+        y = x * 2
+        y.contiguous().add_(1)
+        return y
+
+    examples = [(torch.randn(4, rows).t(),) for rows in ((3, 5, 1) if dynamic else (3,))]
+    check(torch.jit.script(program) if scripted else program, examples, dynamic=dynamic)
+
+
 def test_a_reshape_is_a_view_where_two_axes_are_equal():
     program = script("y = x * 2", "y.t().reshape(x.size(0), x.size(1)).zero_()", "return y")
     check(program, inputs((3, 5), (4, 4), (1, 5), (5, 1)), dynamic=BOTH)
@@ -91,6 +103,13 @@ def test_an_alias_that_cannot_be_followed_is_refused_only_if_it_shows(view):
     lines = ("y = x * 2", f"z = {view}", "z.add_(1)")
     check(script(*lines, "return z"), inputs((4, 4)))
     assert "share memory" in refusal(script(*lines, "return y, z"), (torch.randn(4, 4),))
+
+
+def test_sum_to_size_returns_its_operand_at_a_batch_of_one():
+    lines = ("y = x * 2", "z = y.sum_to_size(1, 4)", "z.add_(1)")
+    check(script(*lines, "return z"), inputs((3, 4), (1, 4)), dynamic=ROWS)
+    program = script(*lines, "return y, z")
+    assert "share memory" in refusal(program, (torch.randn(3, 4),), dynamic=ROWS)
 
 
 @pytest.mark.parametrize(

@@ -150,6 +150,7 @@ class PreparedScript:
     archive: bytes
     weights: dict[str, torch.Tensor]
     example_sizes: dict[str, int]
+    strided_inputs: dict[int, tuple[list[int], list[int]]]
     options: CompileOptions
     notes: list[Note]
     result: Tree | None
@@ -157,7 +158,9 @@ class PreparedScript:
 
     def compile(self, compiler: Compiler[T]) -> T:
         def attempt(example_sizes: dict[str, int] | None) -> T:
-            model = _native.script_model(self.archive, self.weights, example_sizes)
+            model = _native.script_model(
+                self.archive, self.weights, example_sizes, self.strided_inputs
+            )
             return compiler(model, self.options, self.notes)
 
         with contextlib.suppress(UnsupportedError):
@@ -184,15 +187,17 @@ def _spec(value: Any, axes: dict[int, Axis]) -> str:
 def _prepare_script(
     job: Job, module: Any, call: tuple[Any, Any], result: Tree | None, notes: list[Note]
 ) -> PreparedScript:
-    specs, position = [], 0
-    for name, value in script.input_specs(module, *call):
+    specs, strided, position = [], {}, 0
+    for place, (name, value) in enumerate(script.input_specs(module, *call)):
+        if isinstance(value, torch.Tensor) and not value.is_contiguous():
+            strided[place] = list(value.shape), list(value.stride())
         specs.append(f"{name}:{_spec(value, job.sizer.axes.get(position, {}))}")
         position += isinstance(value, torch.Tensor)
     given = {spec.partition(":")[0].partition(".")[0] for spec in specs}
     nodes = job.translations.nodes_by_op()
     options = replace(job.options_for(result), inputs=specs, custom_nodes=nodes)
     return PreparedScript(
-        *script.serialise(module, given), dict(job.sizer.example), options, notes, result
+        *script.serialise(module, given), dict(job.sizer.example), strided, options, notes, result
     )
 
 

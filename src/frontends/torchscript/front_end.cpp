@@ -19,6 +19,7 @@ struct SavedModule {
   Archive archive;
   LiveWeights live_weights;
   CallTyper typer;
+  InputLayouts layouts;
   Dialect dialect;
   PickledPtr module, constants, traced_inputs;
 };
@@ -84,7 +85,8 @@ void evaluate_module(const SavedModule& saved, Machine& machine) {
 
   const size_t module_cells = machine.heap.size();
   const ModelInputs inputs = add_inputs(
-      interpreter, method, saved.traced_inputs ? saved.traced_inputs->find(method.name) : nullptr);
+      interpreter, method, saved.traced_inputs ? saved.traced_inputs->find(method.name) : nullptr,
+      saved.layouts);
   const Memory::Snapshot start = machine.memory.snapshot();
   const StatefulCall call{machine, loader.weights(), module_cells, [&] {
                             return call_with_hooks(interpreter, module, method, inputs.arguments);
@@ -122,10 +124,11 @@ void lower_module(const SavedModule& saved, Lowering& lowering) {
 }  // namespace
 }  // namespace script
 
-FrontEnd torchscript_front_end(const Archive& archive, LiveWeights live_weights, CallTyper typer) {
+FrontEnd torchscript_front_end(const Archive& archive, LiveWeights live_weights, CallTyper typer,
+                               InputLayouts layouts) {
   const auto saved = std::make_shared<const script::SavedModule>(script::SavedModule{
-      archive, std::move(live_weights), std::move(typer), script::dialect_of(archive),
-      read_pickle(archive, "data.pkl", "data/"),
+      archive, std::move(live_weights), std::move(typer), std::move(layouts),
+      script::dialect_of(archive), read_pickle(archive, "data.pkl", "data/"),
       read_pickle(archive, "constants.pkl", "constants/"),
       archive.contains("traced_inputs.pkl") ? read_pickle(archive, "traced_inputs.pkl", "")
                                             : nullptr});

@@ -53,8 +53,10 @@ std::string example_spec(const Expression& type, const std::string& path) {
 
 class InputMaker {
  public:
-  InputMaker(Interpreter& interpreter, const Function& method, const Pickled* traced)
+  InputMaker(Interpreter& interpreter, const Function& method, const Pickled* traced,
+             const InputLayouts& layouts)
       : interpreter_(interpreter),
+        layouts_(layouts),
         machine_(interpreter.machine()),
         method_(method),
         parameters_(std::span(method.parameters).subspan(method.parameters.empty() ? 0 : 1)),
@@ -199,9 +201,19 @@ class InputMaker {
     const Values payload = if_else(
         has_element, [&] { return Values{emit(Op::OptionalGetElement, {optional}, {}, present)}; },
         [&] { return Values{full(b, absent, 0, declared.dtype)}; });
-    const Datum tensor = machine_.tensor(payload[0]);
-    inputs_.optionals.insert(tensor.arg().handle());
-    return Datum::maybe(Arg::scalar_from(has_element), tensor);
+    const TensorId tensor = machine_.tensor(payload[0]).arg().handle();
+    inputs_.optionals.insert(tensor);
+    return Datum::maybe(Arg::scalar_from(has_element), as_laid_out(tensor));
+  }
+
+  // The tensor of the spec that was taken last, with its example's layout.
+  Arg as_laid_out(TensorId input) {
+    const auto found = layouts_.find(next_ - 1);
+    if (found == layouts_.end()) return input;
+    const Value value = machine_.memory.read(input);
+    Layout layout = found->second;
+    if (!is_static(value.shape())) layout.sparse_strides.reset();
+    return machine_.memory.add_view(input, {}, value, std::move(layout));
   }
 
   Type tensor_type(const InputSpec& spec, const std::string& name) {
@@ -231,13 +243,14 @@ class InputMaker {
     if (!spec.fixed) {
       const std::string name = spec.name.empty() ? path : spec.name;
       const TensorId input = machine_.lowering.add_input(name, tensor_type(spec, name));
-      if (spec.kind == Kind::Tensor && !is_number) return Arg(input);
+      if (spec.kind == Kind::Tensor && !is_number) return as_laid_out(input);
       number = Arg::scalar_from(machine_.memory.read(input));
     }
     return is_number ? machine_.compute(type, {number}) : number;
   }
 
   Interpreter& interpreter_;
+  const InputLayouts& layouts_;
   Machine& machine_;
   const Function& method_;
   std::span<const Variable> parameters_, later_;
@@ -249,8 +262,9 @@ class InputMaker {
 
 }  // namespace
 
-ModelInputs add_inputs(Interpreter& interpreter, const Function& method, const Pickled* traced) {
-  return InputMaker(interpreter, method, traced).run();
+ModelInputs add_inputs(Interpreter& interpreter, const Function& method, const Pickled* traced,
+                       const InputLayouts& layouts) {
+  return InputMaker(interpreter, method, traced, layouts).run();
 }
 
 }  // namespace opcast::script

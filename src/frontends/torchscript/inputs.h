@@ -5,6 +5,7 @@
 
 #include "driver/input_spec.h"
 #include "formats/pickle.h"
+#include "frontends/torchscript/front_end.h"
 #include "frontends/torchscript/interpreter.h"
 
 namespace opcast::script {
@@ -16,6 +17,7 @@ struct ModelInputs {
 
 // Adds the graph's inputs: one for each tensor or run-time number, nested ones depth first.
 // `traced` has the examples that a trace recorded, or is null. Throws UsageError.
-ModelInputs add_inputs(Interpreter& interpreter, const Function& method, const Pickled* traced);
+ModelInputs add_inputs(Interpreter& interpreter, const Function& method, const Pickled* traced,
+                       const InputLayouts& layouts);
 
 }  // namespace opcast::script
