@@ -6,6 +6,8 @@
 #include "cli/graph_facts.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
+#include "driver/passes.h"
+#include "driver/trials.h"
 #include "frontends/identify.h"
 #include "frontends/open_model.h"
 #include "targets/target.h"
@@ -32,7 +34,7 @@ struct Verdict {
   std::vector<Note> notes;
 };
 
-Description describe(const Arguments& arguments, const FrontEnd& model, CompileOptions options) {
+Description describe(const Arguments& arguments, Trials& trials, CompileOptions options) {
   Description description;
   description.format = is_onnx_file(arguments.path)                          ? "onnx"
                        : identify(arguments.path).format == ModelFormat::Pt2 ? "pt2"
@@ -41,38 +43,27 @@ Description describe(const Arguments& arguments, const FrontEnd& model, CompileO
     ++description.operators[call.op];
     return std::optional<std::string>();
   };
-  try {
-    Diagnostics ignored;
-    const std::unique_ptr<Graph> graph = lower_model(model, options, ignored);
-    description.inputs = inputs_of(*graph);
-    description.outputs = outputs_of(*graph);
-    description.weights = total_weights(*graph);
-    description.is_complete = true;
-  } catch (const UnsupportedError&) {  // NOLINT(bugprone-empty-catch): the verdicts will say why
-  }
+  options.after_pass = [&](const FinishedPass& pass) {
+    // The first is the front end.
+    if (std::exchange(description.is_complete, true)) return;
+    description.inputs = inputs_of(pass.graph);
+    description.outputs = outputs_of(pass.graph);
+    description.weights = total_weights(pass.graph);
+  };
+  trials.prepare(options);
   return description;
 }
 
-Refusals attempt(const FrontEnd& model, const CompileOptions& options, std::vector<Note>& notes) {
-  try {
-    notes = compile(model, options).notes;
-    return {};
-  } catch (const UnsupportedError& error) {
-    return error.refusals();
-  }
-}
-
-Verdict judge(const FrontEnd& model, CompileOptions options) {
-  options.suggest_opset = false;
-  options.loaded_target = std::make_shared<const Target>(load_target(options.target));
+Verdict judge(Trials& trials, CompileOptions options) {
+  options.loaded_target = target_of(options);
   const Target& target = *options.loaded_target;
-  Verdict verdict{.target = target.name, .lowest_opset = lowest_opset(model, options)};
+  Verdict verdict{.target = target.name, .lowest_opset = trials.lowest_that_works(options)};
   verdict.opset = options.opset ? *options.opset : choose_opset(target, std::nullopt);
-  verdict.blockers = attempt(model, options, verdict.notes);
+  verdict.blockers = trials.outcome(options).refusals;
+  verdict.notes = trials.outcome(options).notes;
   if (verdict.lowest_opset > target.lowest_opset) {
-    std::vector<Note> ignored;
     options.opset = *verdict.lowest_opset - 1;
-    verdict.below = attempt(model, options, ignored);
+    verdict.below = trials.outcome(options).refusals;
   }
   return verdict;
 }
@@ -177,12 +168,13 @@ void print_json_report(const Description& model, const std::vector<Verdict>& ver
 void run_inspect(const Arguments& arguments) {
   CompileOptions options = compile_options(arguments);
   const FrontEnd model = open_model(arguments.path, arguments.convert.model);
-  const Description description = describe(arguments, model, options);
+  Trials trials(model);
+  const Description description = describe(arguments, trials, options);
   std::vector<Verdict> verdicts;
   for (const std::string& target :
        arguments.has_target ? Strings{arguments.convert.target} : builtin_target_names()) {
     options.target = target;
-    verdicts.push_back(judge(model, options));
+    verdicts.push_back(judge(trials, options));
   }
   if (arguments.json) {
     print_json_report(description, verdicts);

@@ -8,6 +8,7 @@
 #include "builder/verify.h"
 #include "driver/interface.h"
 #include "driver/passes.h"
+#include "driver/trials.h"
 #include "targets/target.h"
 
 namespace opcast {
@@ -32,9 +33,9 @@ void finish_pass(std::string_view name, Clock::time_point start, const Graph& gr
 
 bool has_optional_type(const CompileOptions& options) {
   constexpr int kFirstOpset = 15;
-  const Target target = load_target(options.target);
-  return choose_opset(target, options.opset) >= kFirstOpset &&
-         (!target.lists_kernels || target.ops.contains(Op::OptionalHasElement));
+  const std::shared_ptr<const Target> target = target_of(options);
+  return choose_opset(*target, options.opset) >= kFirstOpset &&
+         (!target->lists_kernels || target->ops.contains(Op::OptionalHasElement));
 }
 
 Compiled compile_once(const FrontEnd& model, CompileOptions options) {
@@ -44,30 +45,6 @@ Compiled compile_once(const FrontEnd& model, CompileOptions options) {
   Compiled compiled = compile_graph(lower_model(model, options, diagnostics), options, diagnostics);
   if (!weights.empty()) close_weights(*compiled.graph, weights);
   return compiled;
-}
-
-// The first of `opsets` that works.
-std::optional<int> search_opsets(const FrontEnd& model, CompileOptions options,
-                                 const Ints& opsets) {
-  options.after_pass = nullptr;
-  // No opset helps a model that cannot be lowered, so look at that once.
-  Diagnostics diagnostics = {.strict = options.strict};
-  try {
-    settle_graph(*lower_model(model, options, diagnostics), options, diagnostics);
-    diagnostics.throw_if_refused();
-  } catch (const UnsupportedError&) {
-    return std::nullopt;
-  }
-  for (const int64_t opset : opsets) {
-    options.opset = static_cast<int>(opset);
-    try {
-      compile_once(model, options);
-      return options.opset;
-    } catch (const UnsupportedError&) {
-      continue;
-    }
-  }
-  return std::nullopt;
 }
 
 // Compiles at an opset above the default. The note that says so is no assumption, so `strict`
@@ -91,14 +68,19 @@ Strings pass_names() {
   return names;
 }
 
-std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
-                                   Diagnostics& diagnostics) {
-  const Clock::time_point start = Clock::now();
+std::shared_ptr<const Target> target_of(const CompileOptions& options) {
+  const std::shared_ptr<const Target>& loaded = options.loaded_target;
+  if (loaded && (loaded->int32 || !options.int32)) return loaded;
+  const auto target = std::make_shared<Target>(loaded ? *loaded : load_target(options.target));
+  target->int32 = target->int32 || options.int32;
+  return target;
+}
+
+FrontEndOptions front_end_options(const CompileOptions& options) {
   FrontEndOptions asked = options.front_end;
   asked.has_optional_type = [&] { return has_optional_type(options); };
-  std::optional<Target> target;
-  asked.takes_domain = [&](const std::string& domain) {
-    if (!target) target = load_target(options.target);
+  asked.takes_domain = [&, target = options.loaded_target](const std::string& domain) mutable {
+    if (!target) target = target_of(options);
     const auto& also = options.front_end.takes_domain;
     return options.fallthrough || lists_domain(*target, domain) || (also && also(domain));
   };
@@ -109,7 +91,13 @@ std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& 
       return options.front_end.keep_opaque ? options.front_end.keep_opaque(origin) : std::nullopt;
     };
   }
-  std::unique_ptr<Graph> graph = model(asked, diagnostics);
+  return asked;
+}
+
+std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& options,
+                                   Diagnostics& diagnostics) {
+  const Clock::time_point start = Clock::now();
+  std::unique_ptr<Graph> graph = model(front_end_options(options), diagnostics);
   remove_dead_nodes(*graph);
   rename_boundary(*graph, options.input_names, options.output_names);
   finish_pass(kFrontEndPass, start, *graph, options);
@@ -118,32 +106,47 @@ std::unique_ptr<Graph> lower_model(const FrontEnd& model, const CompileOptions& 
 
 Compiled compile_graph(std::unique_ptr<Graph> graph, const CompileOptions& options,
                        Diagnostics& diagnostics) {
-  const auto target = std::make_shared<Target>(options.loaded_target ? *options.loaded_target
-                                                                     : load_target(options.target));
-  target->int32 = target->int32 || options.int32;
-  const int opset = choose_opset(*target, options.opset);
-  WeightErrors weight_errors;
-  for (const Pass& pass : passes()) {
-    if (pass.needs_legal_graph) diagnostics.throw_if_refused();
+  return finish_compiling(std::move(graph), passes(), options, diagnostics);
+}
+
+void run_passes(std::span<const Pass> some, const Compilation& c) {
+  for (const Pass& pass : some) {
+    if (pass.needs_legal_graph) c.diagnostics.throw_if_refused();
     const Clock::time_point start = Clock::now();
     try {
-      pass.run({*graph, options, *target, opset, diagnostics, weight_errors});
+      pass.run(c);
     } catch (const Declined& problem) {
-      diagnostics.refuse({nullptr, "", problem.what(), problem.advice()});
-      diagnostics.throw_if_refused();
+      c.diagnostics.refuse({nullptr, "", problem.what(), problem.advice()});
+      c.diagnostics.throw_if_refused();
     }
-    finish_pass(pass.name, start, *graph, options);
+    finish_pass(pass.name, start, c.graph, c.options);
   }
+}
+
+Compiled finish_compiling(std::unique_ptr<Graph> graph, std::span<const Pass> remaining,
+                          const CompileOptions& options, Diagnostics& diagnostics) {
+  const std::shared_ptr<const Target> target = target_of(options);
+  const int opset = choose_opset(*target, options.opset);
+  WeightErrors weight_errors;
+  run_passes(remaining, {*graph, options, *target, opset, diagnostics, weight_errors});
   label_output_axes(*graph);
   record_assumptions(*graph, diagnostics.notes);
   return {std::move(graph), target, opset, diagnostics.notes, std::move(weight_errors)};
 }
 
 Compiled compile(const FrontEnd& model, const CompileOptions& options) {
+  bool is_lowered = false;
+  const FrontEnd watched = [&](const FrontEndOptions& asked, Diagnostics& diagnostics) {
+    std::unique_ptr<Graph> graph = model(asked, diagnostics);
+    is_lowered = true;
+    return graph;
+  };
   try {
-    return compile_once(model, options);
+    return compile_once(watched, options);
   } catch (const UnsupportedError& error) {
-    if (!options.suggest_opset) throw;
+    // No opset helps a model that its front end gives up on.
+    if (!options.suggest_opset || !is_lowered) throw;
+    Trials trials(model);
     const Target target = load_target(options.target);
     const int asked = choose_opset(target, options.opset);
     const Ints older = axis_range(target.lowest_opset, asked);
@@ -153,10 +156,10 @@ Compiled compile(const FrontEnd& model, const CompileOptions& options) {
     } else {
       // A runtime can lose a kernel in a newer opset, so the default gives way to one that has it.
       CompileOptions lowered = options;
-      lowered.opset = search_opsets(model, options, {older.rbegin(), older.rend()});
+      lowered.opset = trials.first_that_works(options, {older.rbegin(), older.rend()});
       if (lowered.opset) return compile_once(model, lowered);
     }
-    const std::optional<int> works = search_opsets(model, options, candidates);
+    const std::optional<int> works = trials.first_that_works(options, candidates);
     if (!works) throw;
     if (!options.opset) return step_up(model, options, asked, *works, error.refusals().at(0));
     std::vector<Refusal> refusals = error.refusals();
@@ -170,8 +173,7 @@ Compiled compile(const FrontEnd& model, const CompileOptions& options) {
 }
 
 std::optional<int> lowest_opset(const FrontEnd& model, const CompileOptions& options) {
-  const Target target = load_target(options.target);
-  return search_opsets(model, options, axis_range(target.lowest_opset, target.highest_opset + 1));
+  return Trials(model).lowest_that_works(options);
 }
 
 }  // namespace opcast

@@ -44,9 +44,9 @@ void spell_pass(const Compilation& c) {
 }
 
 constexpr auto kPasses = std::to_array<Pass>({
-    {"settle", settle_pass},
-    {"widen-floats", widen_floats_pass},
-    {"optimise", optimise_pass},
+    {.name = "settle", .run = settle_pass, .suits_any_target = true},
+    {.name = "widen-floats", .run = widen_floats_pass, .suits_any_target = true},
+    {.name = "optimise", .run = optimise_pass, .suits_any_target = true},
     // This is for the weights that came quantised, so it precedes the pass that quantises others.
     {"unsigned-weights", unsigned_weights_pass},
     {"halve-floats", halve_floats_pass},
