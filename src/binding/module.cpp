@@ -197,6 +197,6 @@ NB_MODULE(_native, module) {
   });
   module.def("check_options", [](nanobind::handle record) {
     const CompileOptions options = compile_options(record);
-    choose_opset(load_target(options.target), options.opset);
+    return choose_opset(load_target(options.target), options.opset);
   });
 }

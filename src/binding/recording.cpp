@@ -29,6 +29,7 @@ struct Ref {
   std::string dtype;
   std::optional<uint32_t> tensor;  // equal for two that are the same tensor
   nb::object shape;
+  std::optional<Dim> size;  // kept for messages, which may be made once its path has ended
 };
 
 struct Place {
@@ -80,7 +81,7 @@ nb::object to_python(Recording& recording, const Use& use) {
   if (value.is(Arg::Kind::Bool)) return nb::bool_(value.boolean());
   if (value.is(Arg::Kind::Float)) return nb::float_(value.number());
   if (value.is_constant_number()) return nb::int_(value.integer());
-  if (value.is(Arg::Kind::Int)) return nb::cast(Ref{use, "int64", {}, nb::tuple()});
+  if (value.is(Arg::Kind::Int)) return nb::cast(Ref{use, "int64", {}, nb::tuple(), value.dim()});
   if (!value.is_tensor())
     return nb::cast(Ref{use, to_string(value.tensor().dtype()), {}, nb::tuple()});
   const DType dtype = recording.lowering().memory().type_of(value.handle()).dtype;
@@ -187,6 +188,12 @@ void bind_values(nb::class_<Recording>& type) {
                                                  .origin = place.origin,
                                                  .name = std::move(name)}));
            })
+      .def("suppress",
+           [](Recording& self, nb::handle operands, const Place& place) {
+             return to_python(self, self.record({.kind = Step::Kind::Suppress,
+                                                 .operands = to_use(operands).items,
+                                                 .origin = place.origin}));
+           })
       .def("strides",
            [](Recording& self, const Ref& tensor) {
              const std::optional<live::Uses> strides = self.strides_of(tensor.use);
@@ -198,6 +205,17 @@ void bind_values(nb::class_<Recording>& type) {
              const std::optional<Use> gaps = self.gaps_of(tensor.use, order);
              return gaps ? to_python(self, *gaps) : nb::none();
            })
+      .def("count_of_choices",
+           [](Recording& self, const Ref& tensor) { return self.count_of_choices(tensor.use); })
+      .def("may_share",
+           [](Recording& self, const Ref& a, const Ref& b) {
+             return self.lowering().memory().may_share(self.player().evaluate(a.use).handle(),
+                                                       self.player().evaluate(b.use).handle());
+           })
+      .def("read",
+           [](Recording& self, nb::handle values) {
+             self.lowering().to_values(self.player().evaluate(to_use(values)));
+           })
       .def("reads",
            [](Recording& self, const Ref& tensor, nb::handle sources) {
              return self.reads(tensor.use, to_use(sources).items);
@@ -206,9 +224,8 @@ void bind_values(nb::class_<Recording>& type) {
            [](Recording& self, const Ref& condition) {
              return live::describe_condition(self.player().condition(condition.use));
            })
-      .def("text", [](Recording& self, const Ref& number) {
-        const Arg value = self.player().evaluate(number.use);
-        return value.is(Arg::Kind::Int) ? to_string(value.dim()) : cat("number_", number.use.index);
+      .def("text", [](const Recording&, const Ref& number) {
+        return number.size ? to_string(*number.size) : cat("number_", number.use.index);
       });
 }
 

@@ -121,12 +121,22 @@ def check(model, inputs, *, opset=None, notes=(), extra_outputs=0, rtol=1e-3, at
 def refusal(model, example, **options):
     """The message with which the export is refused."""
     with pytest.raises(opcast.UnsupportedError) as raised:
-        export(model, example, **options)
+        export(model, example, fallback=None, **options)
     return str(raised.value)
 
 
 def op_types(program):
     return [node.op_type for node in program.model_proto.graph.node]
+
+
+def count_ifs(program):
+    def count(graph):
+        return sum(
+            (node.op_type == "If") + sum(count(each.g) for each in node.attribute)
+            for node in graph.node
+        )
+
+    return count(program.model_proto.graph)
 
 
 def shape_of(port):

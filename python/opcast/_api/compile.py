@@ -17,7 +17,7 @@ import torch
 from .. import _native
 from .._capture import arguments, lower_live
 from .._capture.custom import Translations
-from .._capture.fx import op_name
+from .._capture.internals import op_name
 from .._capture.model_state import capturing, state_restored
 from .._errors import UsageError, WriteError
 from .._inputs.signature import count_leaves, describe_arguments, describe_result
@@ -136,7 +136,7 @@ def compile(
         fallback_target=os.fspath(fallback_target),
     )
     with capturing(model, arguments.training_mode(None, model), is_export=False):
-        call = arguments.example_call(model, args, kwargs)
+        call = arguments.example_call(model, args, kwargs, dynamo=dynamo)
         job = lower_live.make_job(
             model, call, options, dynamic_shapes, None, Translations(None), axis_ranges
         )

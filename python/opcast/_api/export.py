@@ -107,8 +107,6 @@ def export(
     arguments.warn_of_retired(retired)
     if export_modules_as_functions:
         warn("`export_modules_as_functions` has no effect: modules are always inlined")
-    if not autograd_inlining:
-        warn("`autograd_inlining=False` has no effect: autograd functions are always inlined")
     mode = arguments.training_mode(training, model)
     if mode and isinstance(model, torch.export.ExportedProgram):
         warn("`training` has no effect on an ExportedProgram, which keeps its own mode")
@@ -138,12 +136,12 @@ def export(
 
     with Artifacts(artifacts_dir, verbose=bool(verbose), report=report, profile=profile) as log:
         with capturing(model, mode):
-            call = arguments.example_call(model, args, kwargs)
+            call = arguments.example_call(model, args, kwargs, dynamo=dynamo)
             job = lower_live.make_job(
                 model, call, options, dynamic_shapes, dynamic_axes, translations, axis_ranges
             )
             log.step("capturing")
-            prepared = lower_live.prepare(job, dynamo=dynamo)
+            prepared = lower_live.prepare(job, dynamo=dynamo, inlines=bool(autograd_inlining))
         names = job.options.input_names
         source = LiveSource(model, job.call, names, mode, prepared.capture, job, bool(dynamo))
         if dump_exported_program:

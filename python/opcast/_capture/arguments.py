@@ -13,7 +13,7 @@ from .._errors import UsageError
 from .._inputs import caches
 from .._inputs.structure import Call, parameters_of, positional_names, result_tree, unique_names
 from .._run.program import warn
-from .model_state import state_restored
+from .model_state import run_eagerly, state_restored
 
 _RETIRED = frozenset(
     {
@@ -101,12 +101,29 @@ def _holds_keywords(args: Sequence[Any], parameters: Sequence[inspect.Parameter]
     return len(args) > len(positional) and inspect.Parameter.VAR_POSITIONAL not in kinds
 
 
-def example_call(model: Any, args: Any, kwargs: Mapping[str, Any] | None) -> Call:
+def _takes_it_whole(model: Any, call: Call) -> bool:
+    """The older exporter takes a list as one argument, which a model may need it to be."""
+    required = [p for p in call.parameters if p.default is p.empty and "VAR" not in p.kind.name]
+    if len(required) != 1 or not isinstance(model, torch.nn.Module):
+        return False
+    try:
+        run_eagerly(model, call, call.tensors())
+    except Exception:
+        return False
+    return True
+
+
+def example_call(
+    model: Any, args: Any, kwargs: Mapping[str, Any] | None, *, dynamo: bool = True
+) -> Call:
     is_program = isinstance(model, torch.export.ExportedProgram)
     parameters = _program_parameters(model) if is_program else parameters_of(model)
     if args is None:
         args = ()
     elif isinstance(args, list):
+        whole = Call(parameters, (args,), dict(kwargs or {}))
+        if not dynamo and _takes_it_whole(model, whole):
+            return whole
         # A list is the arguments, unless the model could only take it whole.
         positional = [p for p in parameters if p.kind is not p.VAR_KEYWORD]
         takes_one = len(positional) == 1 and positional[0].kind.name != "VAR_POSITIONAL"

@@ -14,6 +14,7 @@ import torch
 from torch.fx.experimental.symbolic_shapes import ShapeEnv
 
 from .._errors import Origin
+from . import internals
 from .patching import wrapped
 from .source import current_origin, is_users, origin_at
 
@@ -32,13 +33,14 @@ class Branch:
 def recording_branches(branches: list[Branch]) -> Iterator[None]:
     """The tracer's own guards miss what it settles by assuming that sizes are at least 2."""
     thread = threading.get_ident()
+    complaints: list[Exception] = []  # of decisions on data, which the model may catch
 
     def watch_truth(original: Any) -> Any:
         def truth(value: Any) -> bool:
-            expression = value.node._expr
-            outcome: bool = original(value)
+            expression = internals.symbol_of(value)
             caller = sys._getframe(1)
             file = caller.f_code.co_filename
+            outcome: bool = original(value)
             if threading.get_ident() == thread and is_users(file) and expression.free_symbols:
                 held = expression if isinstance(value, torch.SymBool) else sympy.Ne(expression, 0)
                 origin = origin_at(file, caller.f_lineno)
@@ -59,7 +61,12 @@ def recording_branches(branches: list[Branch]) -> Iterator[None]:
     def watch_guards(original: Any) -> Any:
         def evaluate(env: Any, *args: Any, **kwargs: Any) -> Any:
             count = len(env.guards)
-            result = original(env, *args, **kwargs)
+            try:
+                result = original(env, *args, **kwargs)
+            except Exception as error:
+                if threading.get_ident() == thread:
+                    complaints.append(error)
+                raise
             if len(env.guards) > count and threading.get_ident() == thread:
                 origin = current_origin()
                 branches.extend(Branch(guard.expr, origin) for guard in env.guards[count:])
@@ -74,3 +81,5 @@ def recording_branches(branches: list[Branch]) -> Iterator[None]:
         wrapped(ShapeEnv, "evaluate_sym_node", watch_guards),
     ):
         yield
+    if complaints:
+        raise complaints[0]

@@ -13,6 +13,8 @@ from torch._dynamo.source import ConstantSource
 from torch._subclasses import FakeTensorMode
 from torch.fx.experimental.symbolic_shapes import DimDynamic, ShapeEnv
 
+from .patching import muted
+
 _SCALAR_TYPES = {
     "bool": (bool, torch.SymBool),
     "int64": (int, torch.SymInt),
@@ -47,7 +49,7 @@ class _Trial:
         namespace, _, base = qualified.partition("::")
         packet = getattr(getattr(torch.ops, namespace), base)
         fake = FakeTensorMode(shape_env=self._shapes) if self._is_fake else contextlib.nullcontext()
-        with torch.no_grad(), torch.random.fork_rng(devices=[]), fake:
+        with torch.no_grad(), fake:
             args = [self._argument(value) for key, value in arguments if not key]
             kwargs = {key: self._argument(value) for key, value in arguments if key}
             overload = overload or torch._C._jit_resolve_packet(qualified, *args, **kwargs)
@@ -70,8 +72,10 @@ class _Trial:
             self._knows_sizes = False
             return True if value.dtype == "bool" else 1.0
         dtype = getattr(torch, value.dtype)
-        make = torch.rand if dtype.is_floating_point or dtype.is_complex else torch.zeros
-        return make(self._argument(value.shape), dtype=dtype)
+        shape = self._argument(value.shape)
+        if self._is_fake or not (dtype.is_floating_point or dtype.is_complex):
+            return torch.zeros(shape, dtype=dtype)
+        return torch.rand(shape, dtype=dtype, generator=torch.Generator())
 
     def _symbol(self, size: Size) -> Any:
         if size not in self._symbols:
@@ -104,6 +108,6 @@ class _Trial:
 def call_types(name: str, arguments: list[tuple[str, Any]]) -> tuple[str, list[Any]] | None:
     """The schema and the results, or None if PyTorch cannot make the call either."""
     for is_fake in (True, False):
-        with contextlib.suppress(Exception):
+        with contextlib.suppress(Exception), muted("torch._subclasses.fake_tensor"):
             return _Trial(is_fake=is_fake).run(name, arguments)
     return None

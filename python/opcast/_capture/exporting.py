@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import io
-import logging
 import math
+import sys
 import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -19,9 +19,11 @@ from torch.utils import _pytree as pytree
 from .._errors import Note, Origin, Refusal, refused
 from .._inputs.axes import Axes, Sizer
 from .._inputs.structure import Call, Tree, result_tree
+from . import internals
+from .autograd import inlining
 from .branches import Branch, recording_branches
 from .model_state import Attributes
-from .patching import wrapped
+from .patching import muted, wrapped
 from .recurrent import shapes_without_unrolling
 from .source import whole_stacks
 
@@ -82,6 +84,8 @@ class _Flat(torch.nn.Module):
         with contextlib.ExitStack() as stack:
             for device, dtype in self.seen.autocasts.items():
                 stack.enter_context(torch.autocast(device, dtype))
+            stack.enter_context(contextlib.redirect_stderr(self.seen.stderr))
+            stack.enter_context(inlining(self.seen.notes))
             stack.enter_context(recording_branches(self.seen.branches))
             stack.enter_context(wrapped(math, "sqrt", _symbolic_sqrt))
             return self.model(*args, **kwargs)
@@ -106,7 +110,9 @@ class _Seen:
             for device in ("cpu", "cuda")
             if torch.is_autocast_enabled(device)
         }
+        self.stderr = sys.stderr  # the model's own, while the tracer's is silenced
         self.result: Tree | None = None
+        self.notes: list[Note] = []
         self.branches: list[Branch] = []
         self.replaced: list[tuple[str, torch.Tensor]] = []
         self.resized_buffers: list[str] = []
@@ -154,17 +160,13 @@ def _write_assigned_buffers(
 def quiet_tracer() -> Iterator[None]:
     """A failed attempt logs stack traces and prints its graph, and the next one may succeed."""
     names = ("torch.fx.experimental.symbolic_shapes", "torch.fx.experimental.recording")
-    loggers = [logging.getLogger(name) for name in (*names, "torch._subclasses.fake_tensor")]
-    states = [logger.disabled for logger in loggers]
-    try:
-        for logger in loggers:
-            logger.disabled = True
-        with warnings.catch_warnings(), contextlib.redirect_stderr(io.StringIO()):
-            warnings.simplefilter("ignore")
-            yield
-    finally:
-        for logger, state in zip(loggers, states, strict=True):
-            logger.disabled = state
+    with (
+        muted(*names, "torch._subclasses.fake_tensor"),
+        warnings.catch_warnings(),
+        contextlib.redirect_stderr(io.StringIO()),
+    ):
+        warnings.simplefilter("ignore")
+        yield
 
 
 def _without_transforms(program: ExportedProgram) -> ExportedProgram:
@@ -197,9 +199,16 @@ def _export(
             )
         except Exception as error:
             raise CaptureFailed from error
+    # The model's own parameters get their old data back if it leaves eval mode again.
+    for name, weight in program.state_dict.items():
+        is_parameter = isinstance(weight, torch.nn.Parameter)
+        program.state_dict[name] = (
+            torch.nn.Parameter(weight, weight.requires_grad) if is_parameter else weight.detach()
+        )
     capture = Capture(
         _without_transforms(program), "model.", flat.seen.result, axes, flat.seen.branches
     )
+    capture.notes += flat.seen.notes
     read = {id(constant) for constant in program.constants.values()}
     lost = [name for name, tensor in flat.seen.replaced if id(tensor) in read]
     for name in dict.fromkeys(lost + flat.seen.resized_buffers):
@@ -219,7 +228,7 @@ def _pinned_axes(capture: Capture) -> Iterator[tuple[int, int, int]]:
 
 def _where_pinned(capture: Capture, position: int, index: int) -> Origin | None:
     size = capture.user_inputs()[position].shape[index]
-    symbol = None if isinstance(size, int) else size.node._expr
+    symbol = None if isinstance(size, int) else internals.symbol_of(size)
     pins = [branch for branch in capture.branches if branch.pins]
     own = [branch for branch in pins if symbol in branch.condition.free_symbols]
     return next((branch.origin for branch in own + pins), None)

@@ -16,6 +16,7 @@ from torch.fx import GraphModule, Node
 from .. import _native
 from .._errors import Origin, Refusal, refused
 from .exporting import Capture
+from .internals import op_name
 from .sizes import SizeNames
 from .source import origin_of_stack_text
 
@@ -65,14 +66,6 @@ class Graph(NamedTuple):
 Replacements = Mapping[Node, GraphModule]
 # Returns a call as it is, or as the user's own ONNX node.
 Customiser = Callable[[Node, Invocation], list[Invocation]]
-
-
-def op_name(target: Any) -> str:
-    if isinstance(target, torch._ops.OpOverload):
-        return str(target.name())
-    if isinstance(target, torch._ops.HigherOrderOperator):
-        return f"higher_order::{target.name()}"
-    return f"python::{getattr(target, '__name__', target)}"
 
 
 def _without_torch(value: Any) -> str:

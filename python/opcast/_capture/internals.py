@@ -1,4 +1,4 @@
-"""All that the walk needs of PyTorch's private names. If one is missing, the walk is not tried."""
+"""PyTorch's private names. If one that the walk needs is missing, the walk is not tried."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import functools
 import operator
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -110,3 +110,66 @@ def outside_the_walk() -> Iterator[None]:
     """Unlike `computing`, this lets another dispatch mode be used."""
     with _disable_current_modes(), _C.DisableTorchFunction():
         yield
+
+
+def op_name(target: Any) -> str:
+    if isinstance(target, torch._ops.OpOverload):
+        return str(target.name())
+    if isinstance(target, torch._ops.HigherOrderOperator):
+        return f"higher_order::{target.name()}"
+    return f"python::{getattr(target, '__name__', target)}"
+
+
+def overloads_of(op: Any) -> list[Any]:
+    """Empty for something that is no op."""
+    op = getattr(op, "_opoverload", op)  # what torch.library.custom_op returns
+    if isinstance(op, torch._ops.OpOverloadPacket):
+        return [getattr(op, name) for name in op.overloads()]
+    return [op] if isinstance(op, torch._ops.OpOverload) else []
+
+
+def exporting_to_onnx(is_export: bool) -> Any:
+    """A context that sets what `torch.onnx.is_in_onnx_export()` answers."""
+    from torch.onnx._internal.exporter import _flags
+
+    return wrapped(_flags, "_is_onnx_exporting", lambda _: is_export)
+
+
+def registered_symbolics() -> set[str]:
+    """The ops that were given to `torch.onnx.register_custom_op_symbolic`."""
+    module = sys.modules.get("torch.onnx._internal.torchscript_exporter.registration")
+    with contextlib.suppress(AttributeError):
+        groups = module.registry._registry  # type: ignore[union-attr]
+        return {name for name, group in groups.items() if group._functions._overrides}
+    return set()
+
+
+def symbol_of(size: Any) -> Any:
+    """A size of torch.export's as sympy's expression, before any later replacement."""
+    return size.node._expr
+
+
+def always_holds(condition: Any, ranges: Mapping[Any, tuple[int, int | None]]) -> bool:
+    """For a sympy condition, given the lowest and highest value of each symbol."""
+    from torch.utils._sympy.numbers import int_oo
+    from torch.utils._sympy.value_ranges import ValueRanges, bound_sympy
+
+    bounds = {
+        s: ValueRanges(low, int_oo if high is None else high) for s, (low, high) in ranges.items()
+    }
+    with contextlib.suppress(Exception):
+        return bool(bound_sympy(condition, bounds).lower)
+    return False
+
+
+def each_of(method: str) -> Callable[..., Any]:
+    """What `torch._foreach_<method>` does."""
+
+    def apply(tensors: list[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
+        results = [
+            getattr(tensor, method)(*(a[i] if isinstance(a, list) else a for a in args), **kwargs)
+            for i, tensor in enumerate(tensors)
+        ]
+        return None if method.endswith("_") else results
+
+    return apply

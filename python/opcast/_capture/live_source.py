@@ -6,17 +6,17 @@ import functools
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
-from torch.jit._fuser import optimized_execution
 
 from .._inputs.signature import Arguments, describe_arguments
 from .._inputs.structure import Call, flat_outputs
-from .exporting import Capture
-from .interpret import interpret
-from .lower_live import Job, export_program
+from .job import Job
 from .model_state import as_result, capturing, state_restored
+
+if TYPE_CHECKING:
+    from .exporting import Capture
 
 
 @dataclass
@@ -37,6 +37,8 @@ class LiveSource:
         is_script = isinstance(self.model, torch.jit.ScriptModule | torch.jit.ScriptFunction)
         if is_script or self.job.fallback or not self.dynamo:
             return None
+        from .fallbacks import export_program
+
         with capturing(self.model, self.training):
             return export_program(self.job)
 
@@ -61,12 +63,14 @@ class LiveSource:
     ) -> tuple[list[torch.Tensor], dict[str | int, torch.Tensor]]:
         """The flat outputs, and the final value of each input (by position) and of `states`."""
         if isinstance(self.model, torch.export.ExportedProgram):
+            from .interpret import interpret
+
             assert self.capture is not None
             return interpret(self.capture, tensors)
         copies = [tensor.clone() for tensor in tensors]
         args, kwargs = self.example.arguments(copies)
         with capturing(self.model, self.training), state_restored(self.model):
-            with optimized_execution(False):
+            with torch.jit.optimized_execution(False):
                 result = self.model(*args, **kwargs)
             finals: dict[str | int, torch.Tensor] = dict(enumerate(copies))
             for name in states:

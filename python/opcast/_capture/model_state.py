@@ -7,11 +7,10 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 import torch
-from torch.onnx._internal.exporter import _flags as onnx_flags
 
 from .._inputs.structure import Call, flat_outputs
 from .._lock import CAPTURE_LOCK
-from .patching import wrapped
+from . import internals
 
 
 def _modules(model: Any) -> list[torch.nn.Module]:
@@ -61,28 +60,42 @@ def capturing(model: Any, training: bool | None, *, is_export: bool = True) -> I
         CAPTURE_LOCK,
         torch.inference_mode(False),
         torch.no_grad(),
-        wrapped(onnx_flags, "_is_onnx_exporting", lambda _: is_export),
+        internals.exporting_to_onnx(is_export),
+        _in_mode(model, training),
     ):
-        modes = [(m, m.training) for m in _modules(model) if hasattr(m, "training")]
         fast_attention = torch.backends.mha.get_fastpath_enabled()
         try:
             # The fused kernels have no ONNX form, and return other values at padded positions.
             torch.backends.mha.set_fastpath_enabled(False)
-            if training is not None and any(mode != training for _, mode in modes):
-                _set_mode(model, training)
             yield
         finally:
             torch.backends.mha.set_fastpath_enabled(fast_attention)
-            if any(module.training != mode for module, mode in modes):
-                _set_mode(model, modes[0][1])
-                for module, mode in modes:
-                    module.training = mode
 
 
-def _set_mode(model: torch.nn.Module, training: bool) -> None:
-    # The module of an ExportedProgram has its mode in its graph, and refuses to change it.
-    with contextlib.suppress(NotImplementedError):
-        model.train(training)
+@contextlib.contextmanager
+def _in_mode(model: Any, training: bool | None) -> Iterator[None]:
+    """A module's own `train` may change its weights, as LoRA's does, so it is given copies."""
+    modes = [(m, m.training) for m in _modules(model) if hasattr(m, "training")]
+    if training is None or all(mode == training for _, mode in modes):
+        yield
+        return
+    attributes = Attributes(model)
+    own = [module for module, _ in modes if type(module).train is not torch.nn.Module.train]
+    tensors = {t for m in own for t in (*m.parameters(), *m.buffers()) if not t.is_meta}
+    originals = [(tensor, tensor.data, tensor.requires_grad) for tensor in tensors]
+    try:
+        for tensor, data, _ in originals:
+            tensor.data = data.clone()
+        # The module of an ExportedProgram has its mode in its graph, and refuses to change it.
+        with contextlib.suppress(NotImplementedError):
+            model.train(training)
+        yield
+    finally:
+        attributes.restore()
+        for tensor, data, requires_grad in originals:
+            tensor.data, tensor.requires_grad = data, requires_grad
+        for module, mode in modes:
+            module.training = mode
 
 
 def _members(module: torch.nn.Module) -> list[tuple[str, Any]]:
@@ -98,7 +111,7 @@ def _members(module: torch.nn.Module) -> list[tuple[str, Any]]:
 
 @contextlib.contextmanager
 def state_restored(model: Any) -> Iterator[None]:
-    """Undoes what running the model does to its attributes, its buffers and the random state."""
+    """Undoes what running the model does to its attributes and its buffers."""
     attributes = Attributes(model)
     members = [(module, *member) for module in _modules(model) for member in _members(module)]
     copies = [
@@ -107,8 +120,7 @@ def state_restored(model: Any) -> Iterator[None]:
         if isinstance(value, torch.Tensor) and value.layout == torch.strided and not value.is_meta
     ]
     try:
-        with torch.random.fork_rng(devices=[]):
-            yield
+        yield
     finally:
         attributes.restore()
         for module, name, value in members:

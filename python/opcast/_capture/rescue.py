@@ -16,7 +16,8 @@ from .. import _native
 from .._errors import Refusal
 from .._lock import CAPTURE_LOCK
 from .exporting import quiet_tracer
-from .fx import Walker, op_name
+from .fx import Walker
+from .internals import each_of, op_name
 
 
 class ShapesAssumed(Exception):
@@ -68,22 +69,9 @@ def trace_in_place_of(node: Node, function: Callable[..., Any], *, high_level: b
         return module
 
 
-def _one_at_a_time(method: str) -> Callable[..., Any]:
-    """What `torch._foreach_<method>` does."""
-
-    def apply(tensors: list[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
-        results = [
-            getattr(tensor, method)(*(a[i] if isinstance(a, list) else a for a in args), **kwargs)
-            for i, tensor in enumerate(tensors)
-        ]
-        return None if method.endswith("_") else results
-
-    return apply
-
-
 def _decompositions(op: Any) -> Iterator[Callable[..., Any]]:
     if op.name().startswith("aten::_foreach_"):
-        yield _one_at_a_time(op.overloadpacket.__name__.removeprefix("_foreach_"))
+        yield each_of(op.overloadpacket.__name__.removeprefix("_foreach_"))
     if op._can_decompose():
         yield op.decompose
     if op in decomposition_table:

@@ -1,12 +1,19 @@
 """Hands a live ScriptModule or ScriptFunction to the native TorchScript reader."""
 
+import contextlib
 import copy
 from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from .._errors import UsageError
+from .. import _native
+from .._errors import Note, UnsupportedError, UsageError
+from .._inputs.axes import Axis
+from .._inputs.structure import Tree
+from .._options import CompileOptions
+from .job import Compiler, Job, T
 
 # Smaller tensors cost less to copy into the archive than to hand over one by one.
 _SMALLEST_BORROWED = 1024
@@ -123,3 +130,59 @@ def input_specs(
         return [("", value) for _, value in _leaves("", args)]
     given = dict(zip(names, args, strict=False)) | dict(kwargs)
     return [leaf for name in names if name in given for leaf in _leaves(name, given[name])]
+
+
+@dataclass
+class PreparedScript:
+    archive: bytes
+    weights: dict[str, torch.Tensor]
+    example_sizes: dict[str, int]
+    strided_inputs: dict[int, tuple[list[int], list[int]]]
+    options: CompileOptions
+    notes: list[Note]
+    result: Tree | None
+    capture: None = None
+
+    def compile(self, compiler: Compiler[T]) -> T:
+        def attempt(example_sizes: dict[str, int] | None) -> T:
+            model = _native.script_model(
+                self.archive, self.weights, example_sizes, self.strided_inputs
+            )
+            return compiler(model, self.options, self.notes)
+
+        with contextlib.suppress(UnsupportedError):
+            return attempt(None)
+        # With their types, which PyTorch is now asked for, refused calls can fall back or through.
+        return attempt(self.example_sizes)
+
+
+def _spec(value: Any, axes: dict[int, Axis]) -> str:
+    if value is None:
+        return "none"
+    if not isinstance(value, torch.Tensor):
+        return f"{type(value).__name__}={str(value).lower()}"
+
+    def word(axis: Axis) -> str:
+        text = axis.name if axis.size(2) == 2 else f"{axis.name}_x{axis.scale}_{axis.offset}"
+        # Escaped, no name can be taken for a size or for a part of the spec's syntax.
+        return "".join(f"%{byte:02x}" for byte in text.encode())
+
+    sizes = [word(axes[i]) if i in axes else str(size) for i, size in enumerate(value.shape)]
+    return f"{str(value.dtype).removeprefix('torch.')}[{','.join(sizes)}]"
+
+
+def prepare_script(
+    job: Job, module: Any, call: tuple[Any, Any], result: Tree | None, notes: list[Note]
+) -> PreparedScript:
+    specs, strided, position = [], {}, 0
+    for place, (name, value) in enumerate(input_specs(module, *call)):
+        if isinstance(value, torch.Tensor) and not value.is_contiguous():
+            strided[place] = list(value.shape), list(value.stride())
+        specs.append(f"{name}:{_spec(value, job.sizer.axes.get(position, {}))}")
+        position += isinstance(value, torch.Tensor)
+    given = {spec.partition(":")[0].partition(".")[0] for spec in specs}
+    nodes = job.translations.nodes_by_op()
+    options = replace(job.options_for(result), inputs=specs, custom_nodes=nodes)
+    return PreparedScript(
+        *serialise(module, given), dict(job.sizer.example), strided, options, notes, result
+    )

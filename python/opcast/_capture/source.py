@@ -37,10 +37,8 @@ def origin_at(file: str, line: int) -> Origin:
 
 
 def _innermost(frames: Iterable[tuple[str, int]]) -> Origin | None:
-    """The last frame of the user's or, in a model made only of PyTorch's layers, the last one."""
-    known = [frame for frame in frames if not frame[0].startswith(PACKAGE_FOLDER)]
-    chosen = [frame for frame in known if is_users(frame[0])] or known
-    return origin_at(*chosen[-1]) if chosen else None
+    own = [frame for frame in frames if is_users(frame[0])]
+    return origin_at(*own[-1]) if own else None
 
 
 @functools.lru_cache(maxsize=1024)

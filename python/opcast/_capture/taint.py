@@ -157,6 +157,8 @@ class DataWatcher(TorchFunctionMode):
         name = getattr(func, "__name__", "").removesuffix(".default")
         if name == "__get__":
             name = getattr(getattr(func, "__self__", None), "__name__", "")
+        if name == "__set__" and getattr(func, "__self__", None) is torch.Tensor.data:
+            raise RuntimeError("a trace would lose this assignment to .data")
         if name == "data":
             func = torch.Tensor.detach  # the tracer would take `.data` for a constant
         if self._leaves_the_trace(name, args) and not _checks_recurrent_state():

@@ -8,18 +8,14 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch.jit._fuser import optimized_execution
-from torch.jit._trace import TracerWarning
 
 from .._errors import Note, Origin, Refusal, refused
 from .._inputs.axes import Sizer, by_name
 from .._inputs.structure import Call, Tree, result_tree
 from .._run.compare import agree
-from . import traced_tree
-from .autograd import inlined
+from .autograd import inlining
 from .model_state import Attributes, as_result, run_eagerly, state_restored
-from .patching import wrapped
-from .source import converting_origin, only_validates
+from .source import converting_origin, is_users, only_validates
 from .taint import DataWatcher
 
 
@@ -30,6 +26,7 @@ class Trace:
     baked: list[Origin | None]
     notes: list[Note]
     reads_sizes: bool  # Python may have seen a size, and so the trace may hold for no other
+    first_read: Origin | None
 
 
 class _Flat(torch.nn.Module):
@@ -66,7 +63,7 @@ def trace_module(
     def _call_model(tensors: tuple[torch.Tensor, ...]) -> tuple[torch.Tensor, ...]:
         attributes = Attributes(model)
         with (
-            wrapped(torch.autograd.Function, "apply", inlined),
+            inlining(notes),
             DataWatcher(tensors, functions) as watcher,
         ):
             args, kwargs = call.arguments(tensors)
@@ -81,27 +78,21 @@ def trace_module(
     # An empty cache would take the model's first-call branches.
     grown = {name: 2 for name in sizer.may_be_empty if sizer.example[name] == 0}
     inputs = tuple(tensor.clone() for tensor in sizer.inputs(grown))
-    conversions: set[Origin | None] = set()
+    conversions: list[Origin | None] = []
     with state_restored(model), warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        warnings.simplefilter("always", TracerWarning)
+        warnings.simplefilter("always", torch.jit.TracerWarning)
         # The warning's own line is the watcher's, through which each call passes.
-        warnings.showwarning = lambda *_, **__: conversions.add(converting_origin())
-        module = traced_tree.trace(_Flat(model, _call_model), inputs)
-    reads_sizes = watchers[0].reads_sizes or not all(map(only_validates, conversions))
-    return Trace(module, results[0], watchers[0].baked, notes, reads_sizes)
+        warnings.showwarning = lambda *_, **__: conversions.append(converting_origin())
+        module = torch.jit.trace(_Flat(model, _call_model), inputs, check_trace=False)
+    reads = [origin for origin in conversions if not only_validates(origin)]
+    first = next((origin for origin in reads if origin and is_users(origin.file)), None)
+    reads_sizes = watchers[0].reads_sizes or bool(reads)
+    return Trace(module, results[0], watchers[0].baked, notes, reads_sizes, first)
 
 
-def check_other_sizes(
-    model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace, *, is_thorough: bool
-) -> list[Note]:
-    """Refuses if the trace is wrong at another size.
-
-    Unless `is_thorough`, two sizes that are right settle an axis, and the model is not run at all
-    if Python saw no size.
-    """
-    if not is_thorough and not trace.reads_sizes:
-        return []
+def check_other_sizes(model: torch.nn.Module, call: Call, sizer: Sizer, trace: Trace) -> bool:
+    """Refuses if the trace is wrong at a few other sizes. Says whether each axis took another."""
 
     def is_right(changes: dict[str, int]) -> bool | None:
         inputs = sizer.inputs(changes)
@@ -110,43 +101,23 @@ def check_other_sizes(
         except Exception:
             return None
         try:
-            with state_restored(model), optimized_execution(False):
+            with state_restored(model), torch.jit.optimized_execution(False):
                 return agree(trace.module(*(tensor.clone() for tensor in inputs)), expected)
         except Exception:
             return False
 
-    notes, refusals = [], []
+    took_others = True
     for name, axis in by_name(sizer.axes).items():
-        if name in sizer.sums:
-            continue
         now = sizer.example[name]
-        # The model may need other axes of this size to change with it.
-        alike = [other for other, size in sizer.example.items() if size == now]
-        verdicts: dict[int, bool | None] = {}
-        # The first two are far from the example, and one is odd where that is even.
-        sizes = (2 * now + 1 - now % 2, 1, now + 1, 2 * now, 3 * now + 1, now - 1, now // 2)
-        for size in dict.fromkeys(sizes):
-            if not is_thorough and list(verdicts.values()) == [True, True]:
-                break
-            if size != now and size >= max(axis.low, 1) and size <= (axis.high or size):
-                verdicts[size] = is_right({name: size})
-                if verdicts[size] is None and len(alike) > 1:
-                    verdicts[size] = is_right(dict.fromkeys(alike, size))
-        wrong = [size for size, verdict in verdicts.items() if verdict is False]
-        message = f"the trace gives another result than the model when '{name}' is "
-        if wrong == [1]:
-            notes.append(Note("capture", message + "1"))
-        elif wrong:
-            advice = (
-                "avoid int(), len(), and Python loops and branches on sizes; or script that part "
-                "with torch.jit.script; or leave this axis out of the dynamic ones"
+        sizes = {now + 1, 2 * now, 2 * now + 1, now // 2} - {0, 1, now}
+        allowed = [size for size in sorted(sizes) if axis.low <= size <= (axis.high or size)]
+        verdicts = {size: is_right({name: size}) for size in allowed if name not in sizer.sums}
+        if wrong := [size for size, verdict in verdicts.items() if verdict is False]:
+            reason = (
+                f"the axis '{name}' cannot stay dynamic: the trace gives another result than the "
+                f"model when it is {wrong[0]}"
             )
-            reason = f"the axis '{name}' cannot stay dynamic: {message}{wrong[0]}"
-            refusals.append(Refusal(reason, advice))
-        # A size of 1 broadcasts, even against a size that the model fixes.
-        elif not any(verdict for size, verdict in verdicts.items() if size > 1 or axis.high == 2):
-            message = f"the model took no other size of '{name}', so the trace is unchecked there"
-            notes.append(Note("capture", message))
-    if refusals:
-        raise refused(*refusals)
-    return notes
+            advice = "script that part with torch.jit.script, or leave this axis static"
+            raise refused(Refusal(reason, advice, trace.first_read))
+        took_others &= not verdicts or any(verdicts.values())
+    return took_others

@@ -14,18 +14,14 @@ constexpr int kDeepestIf = 30;
 // Collects the values on which the sides differ, and then hands out the If's results for them.
 class Results {
  public:
-  Results(Builder& b, std::array<Region, 2>& regions) : builder_(b), regions_(regions) {}
+  explicit Results(std::array<Region, 2>& regions) : regions_(regions) {}
 
-  void add(const Arg& yes, const Arg& no) {
-    std::array<Value, 2> values;
-    for (size_t side = 0; side < 2; ++side) {
-      builder_.extend(regions_[side],
-                      [&] { values[side] = to_tensor(builder_, side == 0 ? yes : no); });
-    }
+  void add(Value yes, Value no) {
     // The regions share no node, so an equal value is one from outside.
-    shared_.push_back(values[0] == values[1] ? values[0] : Value());
+    shared_.push_back(yes == no ? yes : Value());
     if (shared_.back()) return;
-    for (size_t side = 0; side < 2; ++side) regions_[side].results.push_back(values[side]);
+    regions_[0].results.push_back(yes);
+    regions_[1].results.push_back(no);
   }
 
   Values emit(Value condition) {
@@ -36,7 +32,6 @@ class Results {
   }
 
  private:
-  Builder& builder_;
   std::array<Region, 2>& regions_;
   Values shared_;
 };
@@ -115,6 +110,8 @@ Args Player::branch(const Step& step) {
         facts_.assume(test, side == 0);
         for (const Step& each : step.sides[side].steps) play(each);
         outcomes[side] = outcome(step.sides[side].results, start);
+        // A size that the side has named means nothing once its region is left.
+        for (Arg& result : outcomes[side].results) result = to_tensor(b, result);
         for (const Use& use : step.sides[side].results) returned[side].push_back(evaluate(use));
       });
     } catch (const Declined&) {
@@ -138,10 +135,10 @@ Args Player::branch(const Step& step) {
            (yes.kind == Use::Kind::Weight ||
             (yes.kind == Use::Kind::Slot && yes.index < start.slots));
   };
-  Results joined(b, regions);
+  Results joined(regions);
   const size_t count = returned[0].size();
   for (size_t i = 0; i < count; ++i) {
-    if (!is_common(i)) joined.add(outcomes[0].results[i], outcomes[1].results[i]);
+    if (!is_common(i)) joined.add(outcomes[0].results[i].tensor(), outcomes[1].results[i].tensor());
   }
   std::map<TensorId, bool> is_readable;
   for (const Outcome& side : outcomes) {

@@ -94,6 +94,13 @@ Dim Facts::refine(Dim size) const {
   return std::ranges::any_of(zero_, is_this) ? Dim(0) : size;
 }
 
+Dims Facts::symbols() const {
+  Dims all;
+  for (const auto& definition : definitions_)
+    std::ranges::copy(definition.second.symbols(), std::back_inserter(all));
+  return all;
+}
+
 std::optional<bool> Facts::is_not_negative(const Dim& size) const {
   if (const std::optional<bool> known = decide_less_equal(0, size)) return known;
   for (const Dim& fact : not_negative_) {
@@ -131,6 +138,10 @@ std::optional<bool> Facts::decide(Value condition) const {
 
 void Facts::assume_not_negative(const Dim& size) {
   if (size.is_static()) return;
+  if (size.range().high == 0) {
+    assume_zero(size);
+    return;
+  }
   const Term last = terms_of(size).back();
   const Dim rest = size - from_terms({last});
   const std::optional<Dim> symbol = lone_symbol(last);
@@ -148,6 +159,39 @@ void Facts::assume_not_negative(const Dim& size) {
          range.low >= range.high ? Dim(range.low) : Dim::symbol(*symbol->symbol_name(), range));
 }
 
+// A size that repeats as its one symbol grows, and is 0 once in each period, gives the symbol a
+// step.
+bool Facts::assume_multiple(const Dim& size) {
+  constexpr int64_t kLongestPeriod = 1024;
+  const Dims symbols = size.symbols();
+  if (symbols.size() != 1) return false;
+  const Dim& symbol = symbols.front();
+  const Interval range = symbol.range();
+  if (range.low == Interval::kMin) return false;
+  const auto at = [&](const Dim& value) {
+    return substitute(size, [&](const Dim&) { return value; });
+  };
+  try {
+    Ints zeros;
+    for (int64_t i = 0; i < 2 * kLongestPeriod && zeros.size() < 2; ++i) {
+      if (at(range.low + i) == 0) zeros.push_back(range.low + i);
+    }
+    if (zeros.size() < 2 || zeros[0] > range.high) return false;
+    const int64_t period = zeros[1] - zeros[0];
+    const int64_t most =
+        range.high == Interval::kMax ? range.high : (range.high - zeros[0]) / period;
+    const Dim count = Dim::symbol(cat(*symbol.symbol_name(), " by ", period), {0, most});
+    const Dim anywhere = Dim::symbol("any count");
+    for (int64_t rest = 0; rest < period; ++rest) {
+      if (decide_equal(at(anywhere * period + zeros[0] + rest), 0) != (rest == 0)) return false;
+    }
+    define(symbol, most == 0 ? Dim(zeros[0]) : count * period + zeros[0]);
+    return true;
+  } catch (const Declined&) {
+    return false;  // it divides by zero somewhere
+  }
+}
+
 void Facts::assume_zero(const Dim& size) {
   for (const Term& term : terms_of(size)) {
     const std::optional<Dim> symbol = lone_symbol(term);
@@ -159,17 +203,16 @@ void Facts::assume_zero(const Dim& size) {
       return;
     }
   }
-  zero_.push_back(size);
+  if (!assume_multiple(size)) zero_.push_back(size);
 }
 
-void Facts::assume(Value condition, bool holds) {
+bool Facts::assume(Value condition, bool holds) {
   conditions_.emplace_back(condition, holds);
-  if (const Node* negation = condition.produced_by(Op::Not)) {
-    assume(negation->input(0), !holds);
-    return;
-  }
+  if (const Node* negation = condition.produced_by(Op::Not))
+    return assume(negation->input(0), !holds);
   const std::optional<Relation> relation = as_relation(condition);
-  if (!relation) return;
+  if (!relation) return false;
+  const size_t known = definitions_.size() + zero_.size();
   const Dim size = refine(relation->size);
   const bool is_true = holds != relation->is_negated;
   if (!relation->is_equality) {
@@ -183,6 +226,7 @@ void Facts::assume(Value condition, bool holds) {
   } else {
     not_zero_.push_back(size);
   }
+  return definitions_.size() + zero_.size() > known;
 }
 
 std::string describe_condition(Value condition) {

@@ -14,17 +14,20 @@ class Facts {
  public:
   // From now on `symbol` is read as `meaning`, which may be the same symbol in a narrower range.
   void define(const Dim& symbol, const Dim& meaning);
-  // `condition` is a bool of one element.
-  void assume(Value condition, bool holds);
+  // `condition` is a bool of one element. Says whether `refine` has learnt something.
+  bool assume(Value condition, bool holds);
 
   // Yes, no, or unknown.
   std::optional<bool> decide(Value condition) const;
   // The same size wherever these facts hold, and as simple as they make it.
   Dim refine(Dim size) const;
+  // Those that `refine` may bring in.
+  Dims symbols() const;
 
  private:
   std::optional<bool> is_zero(const Dim& size) const;
   std::optional<bool> is_not_negative(const Dim& size) const;
+  bool assume_multiple(const Dim& size);
   void assume_zero(const Dim& size);
   void assume_not_negative(const Dim& size);
 

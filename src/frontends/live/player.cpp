@@ -1,6 +1,7 @@
 #include "frontends/live/player.h"
 
 #include <algorithm>
+#include <span>
 
 #include "aten/scalars.h"
 
@@ -19,12 +20,17 @@ Value Player::read_weight(size_t index) { return lowering_.memory().read(weights
 
 Value Player::checks_passed() { return lowering_.memory().read(checks_); }
 
+Arg Player::refined(const Arg& argument) const {
+  return given_ != nullptr && argument.is(Arg::Kind::Int) ? given_->refine(argument.dim())
+                                                          : argument;
+}
+
 Arg Player::evaluate(const Use& use) const {
-  if (use.kind == Use::Kind::Literal) return use.literal;
+  if (use.kind == Use::Kind::Literal) return refined(use.literal);
   if (use.kind == Use::Kind::Weight) return weights_.at(use.index);
   if (use.kind == Use::Kind::Slot) {
     check_invariant(use.index < slots_.size(), "a step uses a result from another path");
-    return slots_[use.index];
+    return refined(slots_[use.index]);
   }
   Args items;
   items.reserve(use.items.size());
@@ -39,6 +45,16 @@ Value Player::condition(const Use& use) {
 std::optional<size_t> Player::slot_of(const Dim& size) const {
   const auto found = std::ranges::find(sizes_, size, &std::pair<Dim, size_t>::first);
   return found == sizes_.end() ? std::nullopt : std::optional(found->second);
+}
+
+std::optional<Use> Player::use_of(TensorId base) const {
+  for (size_t i = slots_.size(); i-- > 0;) {
+    if (slots_[i].is_tensor() && lowering_.memory().base_of(slots_[i].handle()) == base)
+      return Use{.kind = Use::Kind::Slot, .index = i};
+  }
+  const auto weight = std::ranges::find(weights_, base);
+  if (weight == weights_.end()) return std::nullopt;
+  return Use{.kind = Use::Kind::Weight, .index = static_cast<size_t>(weight - weights_.begin())};
 }
 
 void Player::push(const Arg& result) {
@@ -95,6 +111,17 @@ void Player::assume(const Step& step) {
                            constant_number(earlier) == 1.0 ? passed : logical_and(earlier, passed));
 }
 
+Arg Player::suppress(const Step& step) {
+  const Args operands =
+      lowering_.to_values(evaluate({.kind = Use::Kind::List, .items = step.operands})).items();
+  Attributes attributes;
+  if (operands.front().boolean()) attributes.set("center_point_box", int64_t{1});
+  Values inputs;
+  for (const Arg& each : std::span(operands).subspan(1))
+    inputs.push_back(each.is_none() ? Value() : each.tensor());
+  return lowering_.to_handles(lowering_.builder().emit(Op::NonMaxSuppression, inputs, attributes));
+}
+
 Arg Player::play(const Step& step) {
   Builder& b = lowering_.builder();
   if (step.kind != Step::Kind::Call && step.origin) b.set_origin(step.origin);
@@ -120,6 +147,13 @@ Arg Player::play(const Step& step) {
     case Step::Kind::Assume:
     case Step::Kind::Check:
       assume(step);
+      break;
+    case Step::Kind::Share:
+      lowering_.memory().entangle(evaluate(step.operands[0]).handle(),
+                                  evaluate(step.operands[1]).handle());
+      break;
+    case Step::Kind::Suppress:
+      result = suppress(step);
       break;
     case Step::Kind::Branch:
       result = branch(step);

@@ -31,6 +31,8 @@ class Player {
   const Args& slots() const { return slots_; }
   // The slot of a Size or Scalar step that gave this size.
   std::optional<size_t> slot_of(const Dim& size) const;
+  // A slot or a weight that lies in the memory of `base`.
+  std::optional<Use> use_of(TensorId base) const;
   Facts& facts() { return facts_; }
 
   // Going back undoes writes, facts and slots. The nodes that were built stay, unused.
@@ -50,12 +52,19 @@ class Player {
     std::map<TensorId, Value> written;  // of the tensors that are older than the mark
   };
   Outcome outcome(const Uses& results, const Mark& start);
+  // Whether the two sides compute the same thing at the sizes for which the facts hold.
+  bool agree_given(const Facts& facts, const std::vector<Block>& sides);
 
  private:
   void push(const Arg& result);
   ExportedValue expected(const Declared& declared) const;
   Arg call(const Step& step);
   void assume(const Step& step);
+  Arg suppress(const Step& step);
+  Arg refined(const Arg& argument) const;
+
+  // In agreement.cpp.
+  void specialise(const Facts& facts, const std::vector<Block>& sides);
 
   // In branch.cpp.
   Args branch(const Step& step);
@@ -69,8 +78,12 @@ class Player {
   std::vector<TensorId> weights_;
   TensorId checks_;
   Facts facts_;
+  const Facts* given_ = nullptr;  // by which each size is simplified, in `agree_given`
   size_t inputs_ = 0;
   int depth_ = 0;
 };
+
+// Equal nodes are built once, so two blocks that compute the same thing end in the same values.
+bool same_values(const Player::Outcome& a, const Player::Outcome& b);
 
 }  // namespace opcast::live

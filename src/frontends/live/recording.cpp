@@ -12,39 +12,6 @@ bool follows_from_inputs(const Dim& size) {
   return std::ranges::none_of(size.symbols(), is_anonymous);
 }
 
-bool is_decision(const Step& step) {
-  return step.kind == Step::Kind::Assume || step.kind == Step::Kind::Check;
-}
-
-// A constant that the model makes is another weight on each path, so those are not compared.
-bool same_use(const Use& a, const Use& b) {
-  return a.kind == b.kind && (a.kind != Use::Kind::Slot || a.index == b.index) &&
-         (a.kind != Use::Kind::Literal || to_string(a.literal) == to_string(b.literal)) &&
-         std::ranges::equal(a.items, b.items, same_use);
-}
-
-bool same_step(const Step& a, const Step& b) {
-  return (a.kind == b.kind || (is_decision(a) && is_decision(b))) && a.schema == b.schema &&
-         a.name == b.name && std::ranges::equal(a.operands, b.operands, same_use);
-}
-
-bool same_result(const Arg& a, const Arg& b) {
-  if (a.kind() != b.kind()) return false;
-  if (a.is(Arg::Kind::Int)) return a.dim() == b.dim();
-  return a.is_constant_number() ? a.number() == b.number() : a.tensor() == b.tensor();
-}
-
-// Equal nodes are built once, so two sides that compute the same thing end in the same values.
-bool agree(const Player::Outcome& a, const Player::Outcome& b, const Memory& memory,
-           const Memory::Snapshot& start) {
-  for (size_t i = 0; i < a.results.size(); ++i) {
-    if (!same_result(a.results[i], b.results[i])) return false;
-    if (!a.results[i].is_tensor() || a.bases[i] == b.bases[i]) continue;
-    if (!memory.is_newer(a.bases[i], start) || !memory.is_newer(b.bases[i], start)) return false;
-  }
-  return a.written == b.written;
-}
-
 }  // namespace
 
 Recording::Recording()
@@ -119,6 +86,21 @@ std::optional<Use> Recording::gaps_of(const Use& tensor, const Ints& order) {
   return Use{.literal = *gaps};
 }
 
+std::optional<int64_t> Recording::count_of_choices(const Use& tensor) {
+  Value value = lowering_.memory().read(player_.evaluate(tensor).handle());
+  for (const Node* node = value->producer; node != nullptr; node = value->producer) {
+    const Op op = node->op;
+    if (op == Op::ArgMax || op == Op::ArgMin || (op == Op::TopK && value == node->outputs[1])) {
+      const Dim size = node->input(0).dim(node->attributes.int_or("axis", op == Op::TopK ? -1 : 0));
+      return size.is_static() ? std::optional(size.value()) : std::nullopt;
+    }
+    const bool picks = op == Op::Gather || op == Op::Slice;
+    if (!picks && op != Op::Reshape && op != Op::Squeeze && op != Op::Unsqueeze) break;
+    value = node->input(0);
+  }
+  return std::nullopt;
+}
+
 bool Recording::reads(const Use& tensor, const Uses& sources) {
   const auto value_of = [&](const Use& use) {
     return lowering_.memory().read(player_.evaluate(use).handle());
@@ -154,78 +136,6 @@ Block Recording::cut(const Mark& mark) {
   steps.erase(first, steps.end());
   rewind(mark.player);
   return path;
-}
-
-bool part_only_at_decisions(const std::vector<Block>& paths) {
-  for (size_t i = 0; i < paths.size(); ++i) {
-    for (size_t j = 0; j < i; ++j) {
-      const std::vector<Step>& a = paths[i].steps;
-      const std::vector<Step>& b = paths[j].steps;
-      const auto [x, y] = std::ranges::mismatch(
-          a, b, [](const Step& p, const Step& q) { return p.holds == q.holds && same_step(p, q); });
-      if (x == a.end() || y == b.end() || !same_step(*x, *y)) return false;
-    }
-  }
-  return true;
-}
-
-// Plays what the paths do from `position` on, and returns it as one block.
-Block Recording::weave(const Paths& paths, size_t position) {
-  Block block = {.results = paths.front()->results};
-  for (const std::vector<Step>& steps = paths.front()->steps; position < steps.size(); ++position) {
-    const auto differs = [&](const Block* path) {
-      return path->steps.at(position).holds != steps[position].holds;
-    };
-    if (std::ranges::any_of(paths, differs)) {
-      Block rest = fork(paths, position);
-      std::ranges::move(rest.steps, std::back_inserter(block.steps));
-      block.results = std::move(rest.results);
-      break;
-    }
-    player_.play(steps[position]);
-    block.steps.push_back(steps[position]);
-  }
-  return block;
-}
-
-Block Recording::fork(const Paths& paths, size_t position) {
-  const Step& decision = paths.front()->steps[position];
-  const Value condition = player_.condition(decision.operands.front());
-  const Player::Mark start = player_.mark();
-  Step branch = {
-      .kind = Step::Kind::Branch, .operands = decision.operands, .origin = decision.origin};
-  std::vector<Player::Outcome> outcomes;
-  for (const bool holds : {true, false}) {
-    Paths own = paths;
-    std::erase_if(own, [&](const Block* path) { return path->steps[position].holds != holds; });
-    player_.facts().assume(condition, holds);
-    branch.sides.push_back(weave(own, position + 1));
-    outcomes.push_back(player_.outcome(branch.sides.back().results, start));
-    rewind(start);
-  }
-
-  Block block;
-  if (agree(outcomes[0], outcomes[1], lowering_.memory(), start.memory)) {
-    block =
-        std::move(branch.sides[0].steps.size() <= branch.sides[1].steps.size() ? branch.sides[0]
-                                                                               : branch.sides[1]);
-    std::erase_if(block.steps, [](const Step& step) { return step.kind == Step::Kind::Assume; });
-  } else {
-    for (size_t i = 0; i < outcomes[0].results.size(); ++i)
-      block.results.push_back({.kind = Use::Kind::Slot, .index = start.slots + i});
-    block.steps.push_back(std::move(branch));
-    ++branches_;
-  }
-  for (const Step& step : block.steps) player_.play(step);
-  return block;
-}
-
-Uses Recording::join(const std::vector<Block>& paths) {
-  Paths all;
-  for (const Block& path : paths) all.push_back(&path);
-  Block block = weave(all, 0);
-  std::ranges::move(block.steps, std::back_inserter(tape_->body.steps));
-  return block.results;
 }
 
 std::shared_ptr<const Tape> Recording::finish(Uses outputs, std::vector<size_t> states) {

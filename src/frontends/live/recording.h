@@ -1,8 +1,9 @@
 // Records a tape, and types each step at once so that the model's Python can go on.
 #pragma once
 
+#include <array>
 #include <memory>
-#include <span>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -29,6 +30,8 @@ class Recording {
   std::optional<Uses> strides_of(const Use& tensor);
   // Likewise, a size that is 0 exactly where the tensor is dense with its axes in this order.
   std::optional<Use> gaps_of(const Use& tensor, const Ints& order);
+  // If the tensor holds positions along an axis of a fixed size, as argmax gives them, that size.
+  std::optional<int64_t> count_of_choices(const Use& tensor);
   // Whether a tensor is computed from the elements, and not only the sizes, of one of `sources`.
   bool reads(const Use& tensor, const Uses& sources);
 
@@ -53,11 +56,18 @@ class Recording {
 
  private:
   using Paths = std::vector<const Block*>;
+  using Outcomes = std::array<Player::Outcome, 2>;
 
   void rewind(const Player::Mark& mark);
   Use refer_to(const Arg& result, size_t& slot);
+
+  // In join.cpp.
   Block weave(const Paths& paths, size_t position);
   Block fork(const Paths& paths, size_t position);
+  std::optional<Block> either_side(const Step& branch, const Outcomes& outcomes,
+                                   const Player::Mark& start);
+  std::optional<Block> standing_for(Block side, const Player::Outcome& own,
+                                    const Player::Outcome& other, const Player::Mark& start);
 
   std::shared_ptr<Tape> tape_ = std::make_shared<Tape>();
   Graph graph_;

@@ -34,13 +34,15 @@ struct Block;
 
 struct Step {
   enum class Kind : uint8_t {
-    Input,   // the next input of the model
-    Call,    // of `schema`
-    Scalar,  // Python's operation `name`
-    Size,    // of a tensor along an axis
-    Assume,  // the condition is `holds` from here on, since the model raises otherwise
-    Check,   // the same, where the model does something else, so the file has to fail
-    Branch,  // `sides` are for a true and a false condition
+    Input,     // the next input of the model
+    Call,      // of `schema`
+    Scalar,    // Python's operation `name`
+    Size,      // of a tensor along an axis
+    Assume,    // the condition is `holds` from here on, since the model raises otherwise
+    Check,     // the same, where the model does something else, so the file has to fail
+    Branch,    // `sides` are for a true and a false condition
+    Share,     // at some sizes the first tensor is a view of the second
+    Suppress,  // ONNX's NonMaxSuppression, which ATen lacks: `center_point_box`, then its inputs
   };
   Kind kind = Kind::Call;
   Uses operands;

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import sys
 import threading
-from collections.abc import Hashable
+import traceback
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
-from types import FrameType
+from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from ... import _native
@@ -14,6 +15,7 @@ from ..._errors import PACKAGE_FOLDER, Origin, Refusal, UnsupportedError
 from ..source import is_users, origin_at
 from .shims import Shims
 from .signals import Again, CannotWalk, Refused, Signal
+from .statements import Statements
 
 MOST_CASES = 16  # of a number that Python needs to know, such as a loop's count
 MOST_DECISIONS = 200  # on one path through one scope
@@ -29,6 +31,11 @@ class Lessons:
     static_axes: set[str] = field(default_factory=set)
     states: set[int] = field(default_factory=set)  # the ids of the weights that the model changes
     warm_ups: int = 0
+    statements: Statements = field(default_factory=Statements)
+    # Set once the paths are too many: statements then join constants too, into dynamic values.
+    joins_constants: bool = False
+    placeholders: set[Any] = field(default_factory=set)  # Functions whose symbolic must be used
+    inlined: set[str] = field(default_factory=set)  # Functions whose symbolic is not used
 
 
 @dataclass(frozen=True)
@@ -38,6 +45,7 @@ class Decision:
     step: int
     origin: Origin
     text: str
+    codes: frozenset[CodeType]  # of the user's functions that were running inside its scope
 
 
 class Path:
@@ -99,6 +107,16 @@ def _caller() -> FrameType:
     return frame
 
 
+def _codes_in_scope() -> frozenset[CodeType]:
+    codes = set()
+    for frame, _ in traceback.walk_stack(sys._getframe(1)):
+        if is_users(frame.f_code.co_filename):
+            codes.add(frame.f_code)
+        elif frame.f_code.co_name == "_run_path":
+            break
+    return frozenset(codes)
+
+
 class Decisions:
     def __init__(self, lessons: Lessons, optional_axes: set[str], root_class: str) -> None:
         self.lessons = lessons
@@ -109,11 +127,14 @@ class Decisions:
         self.sites = [Site(None, "", root_class)]
         self.signal: Signal | None = None
         self.joined_numbers: set[Hashable] = set()
-        self.left_unbound: set[Hashable] = set()
+        self.joined_sizes: set[Hashable] = set()  # the scopes whose paths gave other shapes
+        self.branching: set[Hashable] = set()  # the scopes that made an If
+        self.left_unbound: dict[str, Hashable] = {}  # variables, with the scope that did it
         self.inputs: list[_native.Ref] = []
         self.axes: dict[str, _native.Ref] = {}
         self.last_narrowed: dict[str, Origin] = {}
         self.stand_ins = StandIns()
+        self._shown: set[int] = set()
         self._optional_axes = optional_axes
         self._places: dict[Hashable, tuple[_native.Place, Origin]] = {}
 
@@ -136,12 +157,18 @@ class Decisions:
         code, site = frame.f_code, self.sites[-1]
         key = (id(code), frame.f_lasti, site.module)
         if key not in self._places:
-            if "type" in code.co_names and self.axes:
-                self._retry_with_shims(frame, "type")
             line = origin_at(code.co_filename, frame.f_lineno)
             origin = replace(line, module=site.module, module_class=site.module_class)
             self._places[key] = (_native.Place(origin), origin)
         return self._places[key]
+
+    def show_number(self) -> None:
+        """The model is about to see a dynamic number, whose type it may test."""
+        frame = _caller()
+        if id(frame.f_code) not in self._shown:
+            self._shown.add(id(frame.f_code))
+            if self.lessons.shims.cover_type_tests(frame.f_code, frame.f_globals):
+                self.stop(Again())
 
     def require_current(self, path: Path) -> None:
         if threading.get_ident() != self.thread:
@@ -153,14 +180,16 @@ class Decisions:
             self.stop(Again())
         self.give_up("the model keeps a value in a place that the walk cannot restore")
 
-    def widen(self) -> None:
-        """Leaves this scope's decisions to the one around it, if there is one."""
-        if self.path.key is not None:
-            self.lessons.unjoinable.add(self.path.key)
+    def widen(self, key: Hashable) -> None:
+        """Leaves a scope's decisions to the one around it, if there is one."""
+        if key is not None:
+            self.lessons.unjoinable.add(key)
             self.stop(Again())
 
-    def narrow_scope(self, key: Hashable) -> None:
-        pass
+    def narrow(self, taken: Iterable[Decision]) -> None:
+        """Starts again with a scope for each statement around these decisions, if that is new."""
+        if self.lessons.statements.split(code for each in taken for code in each.codes):
+            self.stop(Again())
 
     def scalar(self, name: str, *operands: Any) -> Any:
         try:
@@ -193,11 +222,11 @@ class Decisions:
         path, origin = self.path, self.place()[1]
         example, count = self.tape.in_the_example(condition), len(path.taken)
         if count == MOST_DECISIONS:
-            self.refuse_loop(origin, is_on_data=example is None)
+            self.refuse_paths(path.taken)
         holds = path.forced[count] if count < len(path.forced) else example is not False
         text = self.tape.condition_text(condition)
         step = self.tape.steps_since(path.mark)
-        path.taken.append(Decision(holds, example, step, origin, text))
+        path.taken.append(Decision(holds, example, step, origin, text, _codes_in_scope()))
         self._assume(condition, holds)
         return holds
 
@@ -216,13 +245,23 @@ class Decisions:
         low, high = self.tape.limits(self.axes[axis])
         return low == high
 
-    def refuse_loop(self, origin: Origin, *, is_on_data: bool) -> NoReturn:
+    def join_constants(self) -> None:
+        if not self.lessons.joins_constants and self.lessons.unjoinable:
+            self.lessons.joins_constants = True
+            self.lessons.unjoinable.clear()
+            self.stop(Again())
+
+    def refuse_paths(self, taken: list[Decision]) -> NoReturn:
+        """Unless smaller scopes may still help."""
+        self.narrow(taken)
+        self.join_constants()
+        last = taken[-1]
+        is_on_data = last.in_the_example is None
         reason = "the paths through this loop or these decisions are too many to follow"
-        advice = (
-            "write the loop with torch.while_loop or script it with torch.jit.script, or select "
-            "with torch.where"
-        )
-        self.stop(Refused(Refusal(reason, advice, origin), is_on_data=is_on_data))
+        advice = "write the loop with torch.while_loop, or script it with torch.jit.script"
+        if not is_on_data:
+            advice += "; or give axis_ranges that leave fewer sizes"
+        self.stop(Refused(Refusal(reason, advice, last.origin), is_on_data=is_on_data))
 
     def few_values(self, number: _native.Ref) -> range | None:
         low, high = self.tape.limits(number)
@@ -240,13 +279,18 @@ class Decisions:
         cases = (value for value in values[:-1] if self.decide(self.scalar("eq", number, value)))
         return next(cases, values[-1])
 
+    def unjoin_numbers(self) -> None:
+        """A number that came out of an If may be a constant on each of its sides."""
+        if joined := self.joined_numbers - self.lessons.unjoinable:
+            self.lessons.unjoinable |= joined
+            self.stop(Again())
+
     def refuse_number(self, number: _native.Ref, use: str) -> NoReturn:
         lessons = self.lessons
         is_size = number.dtype == "int64" and self.tape.example(number) is not None
         axes = self.tape.axes_of(number) if is_size else []
-        if not is_size and (joined := self.joined_numbers - lessons.unjoinable):
-            lessons.unjoinable |= joined
-            self.stop(Again())
+        if not is_size:
+            self.unjoin_numbers()
         if optional := (set(axes) & self._optional_axes) - lessons.static_axes:
             lessons.static_axes |= optional
             self.stop(Again())

@@ -20,7 +20,12 @@ Handler = Callable[..., Any]
 
 
 def _item(recorder: Recorder, x: Any) -> Any:
-    return recorder.call(aten.item.default, x)
+    decisions, value = recorder.decisions, recorder.call(aten.item.default, x)
+    decisions.show_number()
+    if type(value) is Integer and (count := decisions.tape.count_of_choices(recorder.ref(x))):
+        for test in (("ge", value.node.value, 0), ("lt", value.node.value, count)):
+            decisions.take_for_granted(decisions.scalar(*test))
+    return value
 
 
 def _to_list(recorder: Recorder, x: Any) -> Any:
@@ -72,6 +77,7 @@ def _sees_memory(recorder: Recorder, *_: Any, **__: Any) -> NoReturn:
 def _set_data(recorder: Recorder, x: Any, value: Any) -> None:
     if isinstance(x, Traced):
         recorder.retype(x, recorder.ref(recorder.call(aten.alias.default, value)))
+        x.sources = recorder.sources_of(value)
     elif x.dtype == value.dtype and x.shape == value.shape:
         recorder.call(aten.copy_.default, x, value)
     else:

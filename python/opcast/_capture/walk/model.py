@@ -4,32 +4,33 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
 from ... import _native
-from ..._errors import Note, Refusal
+from ..._errors import Note, Refusal, UnsupportedError
 from ..._inputs.axes import Axis, Sizer, by_name
 from ..._inputs.structure import Call, Tree, result_tree
 from .. import internals
-from ..autograd import inlined
 from ..custom import Translations
 from ..model_state import state_restored
 from ..patching import wrapped
 from ..source import is_users
-from . import libraries
+from . import libraries, symbolics
 from .decisions import Decisions, Lessons, Site
 from .modes import observing
 from .recorder import Recorder
 from .scopes import Scope
 from .signals import Again, Broken, CannotWalk, Refused
 from .state import Snapshot
+from .statements import Part
 from .tensors import RealTensors, Traced, dtype_name, traced
 
-_MOST_TRIES = 200
+_MOST_TRIES = 1000
+_MOST_FAILURES = 3
 
 
 @dataclass(frozen=True)
@@ -39,6 +40,8 @@ class Request:
     sizer: Sizer
     input_names: Sequence[str]
     translations: Translations
+    opset: int
+    inlines: bool = True  # a Function's real `forward`, though it has a `symbolic` too
     state_io: bool = False
     folds_weights: bool = True
     decomposes: bool = True  # an op without a rule, if PyTorch has a decomposition of it
@@ -50,6 +53,8 @@ class Walked:
     result: Tree
     notes: list[Note]
     static_axes: set[str]
+    ops: set[str]
+    unused_symbolics: set[str]
 
 
 def _class_name(module: torch.nn.Module) -> str:
@@ -150,16 +155,30 @@ class _Walk:
 
         return cond
 
-    def _scoped(self, site: Site, roots: list[Any], function: Callable[[], Any]) -> Any:
+    def _enter_part(self, part: Part) -> Any:
+        site = replace(self._decisions.sites[-1], key=id(part.function.__code__))
+        if part.decides:
+            self._lessons.scopes.add(site.key)
+        return self._scoped(site, [part.function], part.function, part)
+
+    def _scoped(
+        self, site: Site, roots: list[Any], function: Callable[[], Any], part: Part | None = None
+    ) -> Any:
         sites, lessons = self._decisions.sites, self._lessons
         sites.append(site)
         try:
             if site.key not in lessons.scopes or site.key in lessons.unjoinable:
                 return function()
             snapshot = Snapshot(roots, is_users)
-            return Scope(self._recorder, self._notes, site.key, snapshot).walk(function)
+            return Scope(self._recorder, self._notes, site.key, snapshot, part).walk(function)
         finally:
             sites.pop()
+
+    def blamed_scopes(self, failure: CannotWalk | Refused) -> set[Hashable]:
+        """Those whose Ifs hid something that the rest of the model may have needed to know."""
+        decisions = self._decisions
+        is_aliasing = "share memory" in failure.refusal.reason
+        return decisions.branching if is_aliasing else decisions.joined_sizes
 
     def _call_model(self, inputs: list[Traced]) -> dict[str, Any]:
         request = self._request
@@ -208,8 +227,10 @@ class _Walk:
             raise Refused(Refusal(reason, advice, decisions.last_narrowed[name]), is_on_data=False)
 
     def run(self) -> Walked:
-        recorder, decisions = self._recorder, self._decisions
+        recorder, decisions, lessons = self._recorder, self._decisions, self._lessons
         inputs = self._add_inputs()
+        lessons.statements.enter = self._enter_part
+        applying = symbolics.applying(recorder, self._request.opset, inlines=self._request.inlines)
         try:
             with (
                 internals.whole_calls(),
@@ -217,7 +238,7 @@ class _Walk:
                 wrapped(torch.nn.Module, "__call__", self._entering),
                 wrapped(torch, "cond", self._choosing),
                 libraries.substituted(),
-                wrapped(torch.autograd.Function, "apply", inlined),
+                wrapped(torch.autograd.Function, "apply", applying),
                 observing(recorder),
             ):
                 scope = Scope(recorder, self._notes, None, self._snapshot)
@@ -225,12 +246,17 @@ class _Walk:
                     recorder.ref(v) for v in scope.walk(lambda: self._call_model(inputs)).values()
                 ]
             self._require_dynamic_axes()
-            model = decisions.tape.finish(outputs, self._states())
+            states = self._states()
+            try:
+                decisions.tape.read([*outputs, *states, *decisions.inputs])
+            except UnsupportedError as error:
+                raise CannotWalk(str(error)) from None
+            model = decisions.tape.finish(outputs, states)
         finally:
             for path in (*decisions.paths, decisions.path):
                 path.is_current = False
-        notes = list(dict.fromkeys(self._notes))
-        return Walked(model, self._results[0], notes, self._lessons.static_axes)
+        notes, ops = list(dict.fromkeys(self._notes)), recorder.op_names()
+        return Walked(model, self._results[0], notes, lessons.static_axes, ops, lessons.inlined)
 
     def _states(self) -> list[_native.Ref]:
         """A parameter that the model changes is no output, unless it is an input too."""
@@ -300,17 +326,27 @@ def _walk_until_settled(request: Request) -> Walked:
     snapshot = Snapshot([request.model], None)
     own = snapshot.keys()
     snapshot.follow_functions(is_users)
+    failures: list[CannotWalk | Refused] = []
     try:
         for _ in range(_MOST_TRIES):
+            attempt = _Walk(request, lessons, snapshot)
             try:
-                return _Walk(request, lessons, snapshot).run()
+                return attempt.run()
             except Again:
-                snapshot.undo()
+                pass
+            except (CannotWalk, Refused) as failure:
+                failures.append(failure)
+                blamed = attempt.blamed_scopes(failure)
+                if not blamed or len(failures) == _MOST_FAILURES:
+                    raise failures[0] from failures[0].__cause__
+                lessons.unjoinable |= blamed
             except Broken as broken:
                 raise broken.__cause__ or broken from None
+            snapshot.undo()
         raise CannotWalk("the walk did not settle")
     finally:
         lessons.shims.remove()
+        lessons.statements.remove()
         # What the model did to the rest of the program stays, as after one call of it.
         changes = snapshot.changes()
         stale = [key for key in changes if key in own or _holds_traced(changes[key])]

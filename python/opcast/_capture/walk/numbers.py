@@ -107,8 +107,8 @@ class Node:
         return float(self.guard_int(*place))
 
     def _graph_repr(self) -> Any:
-        is_there = isinstance(self.value, _native.Ref) and self.path.is_current
-        return self.decisions.tape.text(self.value) if is_there else "number"
+        is_dynamic = isinstance(self.value, _native.Ref)
+        return self.decisions.tape.text(self.value) if is_dynamic else repr(self.value)
 
     str = _graph_repr
 

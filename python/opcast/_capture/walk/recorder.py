@@ -30,7 +30,6 @@ _PLAIN = frozenset(
 _LARGEST_COMPUTED = 1 << 24
 # These change their arguments though their schemas do not say so.
 _NEVER_COMPUTED = ("batch_norm", "instance_norm", "embedding", "rrelu")
-_READS_ONLY_TYPES = ("_like", "aten::new_", "aten::sym_")
 
 
 @dataclass(frozen=True)
@@ -43,7 +42,6 @@ class Operator:
     written: tuple[tuple[int, str], ...]  # the places and names of the arguments that it changes
     returns: tuple[str, ...]
     returns_written: bool
-    reads_values: bool
 
 
 class _Operands:
@@ -119,7 +117,6 @@ class Recorder:
         decomposes: bool,
     ) -> None:
         self.decisions, self.real, self.translations = decisions, real, translations
-        self.observers: list[Callable[[Operator, list[Any], Any], None]] = []
         self.queries: dict[Any, Callable[..., Any]] = {}
         self.observing: Callable[[], Any] = contextlib.nullcontext
         self._decomposes = decomposes
@@ -131,12 +128,29 @@ class Recorder:
         """A tensor or a number as the tape takes it."""
         return _Operands(self, (), {}).convert(value)
 
+    def op_names(self) -> set[str]:
+        return {operator.name.partition(".")[0] for operator in self._operators.values()}
+
     def is_decomposing(self, op: Any) -> bool:
         """`op.decompose` reaches a function mode as a plain call of the op."""
         return bool(self._expanding) and op is self._expanding[-1] and op is self._composite
 
     def is_known(self, tensor: torch.Tensor) -> bool:
         return type(tensor) is not Traced and self.real.entry(tensor).block.is_known
+
+    def sources_of(self, tensor: torch.Tensor) -> Sequence[Entry]:
+        return tensor.sources if isinstance(tensor, Traced) else [self.real.entry(tensor)]
+
+    def _follow_views(self, value: Any, first: Any) -> Any:
+        """A write to a view of a real tensor makes that tensor's values unknown."""
+        for operand in _leaves(first):
+            if not isinstance(operand, torch.Tensor) or not (sources := self.sources_of(operand)):
+                continue
+            for result in _leaves(value):
+                is_tensor = type(result) is Traced
+                if is_tensor and self.decisions.tape.may_share(result.ref, self.ref(operand)):
+                    result.sources = [*result.sources, *sources]
+        return value
 
     def wrap(self, result: Any, device: torch.device) -> Any:
         if type(result) is list:
@@ -164,7 +178,6 @@ class Recorder:
             written,
             tuple(str(each.type) for each in schema.returns),
             any(each.alias_info and each.alias_info.is_write for each in schema.returns),
-            not any(part in name for part in _READS_ONLY_TYPES),
         )
 
     def dispatch(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -205,8 +218,6 @@ class Recorder:
             value = self._after_write(op, operator, operands, args, kwargs, result)
         else:
             value = self._results(op, operator, operands, args, kwargs, result)
-        for observer in self.observers:
-            observer(operator, [*operands.traced], value)
         return tuple(value) if len(operator.returns) > 1 else value
 
     def _translate(
@@ -243,6 +254,10 @@ class Recorder:
         return decisions.tape.call(operator.native, operands.args, operands.kwargs, place, declared)
 
     def _record_opaque(self, operator: Operator, operands: _Operands, reason: str) -> Any:
+        if "share memory" in reason:
+            self.decisions.give_up(f"{operator.name}: {reason}")
+        if operator.has_rule and operands.has_dynamic_number:
+            self.decisions.unjoin_numbers()
         declared = declared_results(self.decisions, operator.name, operands.args, operands.kwargs)
         if declared is not None:
             with contextlib.suppress(UnsupportedError):
@@ -254,7 +269,9 @@ class Recorder:
         if operator.has_rule or is_mapped or op in self._expanding:
             return None
         if operator.name.startswith("aten::_foreach_"):
-            return _one_at_a_time(operator.name.removeprefix("aten::_foreach_").partition(".")[0])
+            return internals.each_of(
+                operator.name.removeprefix("aten::_foreach_").partition(".")[0]
+            )
         return internals.decomposition_of(op)
 
     def _expand(
@@ -293,7 +310,7 @@ class Recorder:
             return args[0]
         is_meta = getattr(kwargs.get("device"), "type", "") == "meta"
         if not (operator.may_compute and operands.are_known() and _is_small(result)) or is_meta:
-            return self.wrap(result, operands.device())
+            return self._follow_views(self.wrap(result, operands.device()), args[:1])
         with internals.computing():
             value = op(*args, **kwargs)
             return self._adopt(value, result, [entry.tensor for entry in operands.real])
@@ -321,7 +338,7 @@ class Recorder:
     ) -> Any:
         places = [args[i] if i < len(args) else kwargs.get(key) for i, key in operator.written]
         targets = [target for target in _leaves(places) if target is not None]
-        entries = [self.real.entry(target) for target in targets if type(target) is not Traced]
+        entries = [entry for target in targets for entry in self.sources_of(target)]
         may_compute = operator.may_compute and operator.returns_written and operands.are_known()
         is_computed = may_compute and all(map(self.real.may_write, entries))
         if is_computed:
@@ -353,18 +370,5 @@ class Recorder:
         if not isinstance(tensor, Traced) or old.dtype != ref.dtype:
             self.decisions.give_up("the model changes the shape or dtype of a tensor in place")
         if tensor.path is not self.decisions.path:
-            self.decisions.widen()
+            self.decisions.widen(self.decisions.path.key)
         tensor.become(ref)
-
-
-def _one_at_a_time(method: str) -> Callable[..., Any]:
-    """What `torch._foreach_<method>` does."""
-
-    def apply(tensors: list[torch.Tensor], *args: Any, **kwargs: Any) -> Any:
-        results = [
-            getattr(tensor, method)(*(a[i] if isinstance(a, list) else a for a in args), **kwargs)
-            for i, tensor in enumerate(tensors)
-        ]
-        return None if method.endswith("_") else results
-
-    return apply

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import ast
 import builtins
+import collections
 import dis
 import functools
 import linecache
 import sys
 import traceback
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -19,15 +20,17 @@ import torch
 from ... import _native
 from ..._errors import PACKAGE_FOLDER, Note, Refusal, UnsupportedError, first_line
 from ..source import is_users, origin_of_error
-from .decisions import Decision, Path
+from .decisions import MOST_CASES, Decision, Path
 from .numbers import Unhashable
 from .recorder import Recorder
 from .signals import Again, CannotWalk, Refused, Signal
 from .state import Changes, Joiner, Snapshot, Unjoinable
-from .tensors import Traced
+from .statements import Part
+from .tensors import Entry, Traced
 
 MOST_PATHS = 64  # through one scope, not counting those that only raise
 _MOST_RUNS = 1000
+_FEW_PATHS = 4  # past which it is worth the time to split functions into statements
 
 
 @dataclass
@@ -102,14 +105,18 @@ class Scope:
     """`key` is None for the whole model, which leaves nothing but its results."""
 
     def __init__(
-        self, recorder: Recorder, notes: list[Note], key: Hashable, snapshot: Snapshot
+        self,
+        recorder: Recorder,
+        notes: list[Note],
+        key: Hashable,
+        snapshot: Snapshot,
+        part: Part | None = None,
     ) -> None:
         self._recorder, self._decisions, self._notes = recorder, recorder.decisions, notes
-        self._key, self._snapshot = key, snapshot
+        self._key, self._snapshot, self._part = key, snapshot, part
         self._mark = self._decisions.tape.mark()
-        self.made_an_if = False
 
-    def _run(self, function: Callable[[], Any], forced: list[bool]) -> _Run:
+    def _run_path(self, function: Callable[[], Any], forced: list[bool]) -> _Run:
         decisions = self._decisions
         outer, first = decisions.path, len(decisions.paths)
         run = _Run(Path(self._key, self._mark, forced))
@@ -131,9 +138,10 @@ class Scope:
         return run
 
     def _as_failure(self, error: Exception) -> Signal:
-        if isinstance(error, NameError) and (poisoned := self._decisions.left_unbound):
-            self._decisions.lessons.unjoinable |= poisoned
-            self._decisions.stop(Again())
+        for name, key in self._decisions.left_unbound.items():
+            if isinstance(error, NameError) and f"'{name}'" in str(error):
+                self._decisions.lessons.unjoinable.add(key)
+                self._decisions.stop(Again())
         if isinstance(error, Unhashable):
             reason = "this line uses a number that is known only at run time as a key"
             advice = "compute the value on each call, or leave the axis out of the dynamic ones"
@@ -152,15 +160,17 @@ class Scope:
             raise run.raised
         return run.value
 
-    def walk(self, function: Callable[[], Any], locals_: Iterable[int] = ()) -> Any:
+    def walk(self, function: Callable[[], Any]) -> Any:
         decisions, runs, pending = self._decisions, list[_Run](), [list[bool]()]
         while pending:
-            run = self._run(function, pending.pop())
+            run = self._run_path(function, pending.pop())
             if not runs and (not run.path.taken or (run.is_the_example and not run.survives)):
                 return self._leave(run)
+            if not self._snapshot.can_undo():
+                decisions.widen(self._key)
             if run.raised and not run.failure:
                 if _is_caught_outside(run.raised):
-                    decisions.widen()
+                    decisions.widen(self._key)
                 if not _is_deliberate(run.raised):
                     run.failure = self._as_failure(run.raised)
             run.steps, run.changes = decisions.tape.cut(self._mark), self._snapshot.undo()
@@ -172,23 +182,23 @@ class Scope:
             if isinstance(run.failure, Refused) and len(news) > MOST_PATHS:
                 decisions.stop(run.failure)
             pending += [[*choices[:index], not choices[index]] for index in news]
-            if len(runs) > _MOST_RUNS or sum(not each.raised for each in runs) > MOST_PATHS:
-                self._refuse_paths(run)
-        return self._settle(runs, set(locals_))
+            count = sum(not each.raised for each in runs)
+            if count > _FEW_PATHS:
+                decisions.narrow(each for other in runs for each in other.path.taken)
+            if count > MOST_CASES:
+                decisions.join_constants()
+            if len(runs) > _MOST_RUNS or count > MOST_PATHS:
+                decisions.refuse_paths(run.path.taken)
+        return self._settle(runs)
 
-    def _refuse_paths(self, run: _Run) -> None:
-        last = run.path.taken[-1]
-        self._decisions.narrow_scope(self._key)
-        self._decisions.refuse_loop(last.origin, is_on_data=last.in_the_example is None)
-
-    def _settle(self, runs: list[_Run], locals_: set[int]) -> Any:
+    def _settle(self, runs: list[_Run]) -> Any:
         decisions = self._decisions
         survivors = [run for run in runs if run.survives]
         if not survivors:
             return self._leave(next((run for run in runs if run.failure), runs[0]))
         for run in survivors[1:] if self._key is None else ():
             try:
-                self._joiner().join([survivors[0].value, run.value], [], set())
+                self._joiner().join([survivors[0].value, run.value], [])
             except Unjoinable as difference:
                 run.failure = self._disagreement(run, survivors[0], str(difference))
         survivors = [run for run in survivors if run.survives]
@@ -201,7 +211,7 @@ class Scope:
             decisions.lessons.warm_ups += 1  # its first call may have filled a cache
             decisions.stop(Again())
         if len(survivors) > 1:
-            return self._join(survivors, locals_)
+            return self._join(survivors)
         (run,) = survivors
         decisions.tape.join([run.steps])
         self._snapshot.apply(run.changes)
@@ -246,37 +256,62 @@ class Scope:
                 return self._recorder.real.is_current(value)
             return bool((value if isinstance(value, Traced) else value.node).path.is_current)
 
-        return Joiner(self._snapshot, is_older)
+        joiner, part = Joiner(self._snapshot, is_older), self._part
+        if part is not None:
+            joiner.keeps_constants = not self._decisions.lessons.joins_constants
+            joiner.locals = {self._snapshot.key_of(c): name for name, c in part.cells().items()}
+            joiner.dead = set(part.dead) if joiner.keeps_constants else set()
+        return joiner
 
-    def _join(self, runs: list[_Run], locals_: set[int]) -> Any:
+    def _join(self, runs: list[_Run]) -> Any:
         decisions, recorder, tape = self._decisions, self._recorder, self._decisions.tape
         joiner, values = self._joiner(), [run.value for run in runs]
         changes = [] if self._key is None else [run.changes for run in runs]
         count = tape.branch_count()
+        sources: dict[int, list[Entry]] = collections.defaultdict(list)
+        shapes: dict[int, set[str]] = collections.defaultdict(set)
         try:
-            joiner.join(values, changes, locals_)
+            joiner.join(values, changes)
+            if joiner.left_unbound and _is_caught_outside(NameError()):
+                raise Unjoinable("a variable that only one side sets")
             for index, run in enumerate(runs):
                 for path in run.made:
                     path.is_current = True
                 run.steps.set_results([recorder.ref(leaf[index]) for leaf in joiner.leaves])
+                for position, leaf in enumerate(joiner.leaves):
+                    if isinstance(leaf[index], torch.Tensor):
+                        sources[position] += recorder.sources_of(leaf[index])
+                        shapes[position].add(str(leaf[index].shape))
                 for path in run.made:
                     path.is_current = False
             results = tape.join([run.steps for run in runs])
         except (Unjoinable, UnsupportedError) as difference:
-            decisions.widen()
+            decisions.widen(self._key)
             _, decision = self._parting(runs[1], runs[:1])
             reason = f"the sides of this decision cannot be joined: {difference}"
             advice = "write it with torch.where, or rule one side out with axis_ranges"
             decisions.stop(Refused(Refusal(reason, advice, decision.origin), is_on_data=True))
-        self.made_an_if = tape.branch_count() > count
+        if tape.branch_count() > count:
+            self._record_branch(runs, joiner, is_resized=any(len(s) > 1 for s in shapes.values()))
         joiner.results = []
-        for result, leaf in zip(results, joiner.leaves, strict=True):
-            is_tensor = isinstance(leaf[0], torch.Tensor)
-            if not is_tensor and self.made_an_if and self._key is not None:
-                decisions.joined_numbers.add(self._key)
-            device = leaf[0].device if is_tensor else torch.device("cpu")
+        for position, (result, leaf) in enumerate(zip(results, joiner.leaves, strict=True)):
+            device = leaf[0].device if position in shapes else torch.device("cpu")
             joiner.results.append(recorder.wrap(result, device))
-        value = joiner.join(values, changes, locals_)
-        if joiner.left_unbound:
-            decisions.left_unbound.add(self._key)
+            if position in shapes:
+                joiner.results[-1].sources = list({id(e): e for e in sources[position]}.values())
+        value = joiner.join(values, changes)
+        decisions.left_unbound |= dict.fromkeys(joiner.left_unbound, self._key)
         return value
+
+    def _record_branch(self, runs: list[_Run], joiner: Joiner, *, is_resized: bool) -> None:
+        """What follows an If inside its scope is on both sides, so the scope should be small."""
+        decisions = self._decisions
+        if self._part is None:
+            decisions.narrow(each for run in runs for each in run.path.taken)
+        if self._key is None:
+            return
+        decisions.branching.add(self._key)
+        if is_resized:
+            decisions.joined_sizes.add(self._key)
+        if not all(isinstance(leaf[0], torch.Tensor) for leaf in joiner.leaves):
+            decisions.joined_numbers.add(self._key)

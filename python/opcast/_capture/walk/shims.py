@@ -7,15 +7,16 @@ function that passes the value on, and is the original for everything else.
 from __future__ import annotations
 
 import builtins
+import dis
 import functools
-import linecache
 import math
-import re
 import types
 from collections.abc import Callable
 from typing import Any
 
 import torch
+
+from ..source import is_users
 
 _ABSENT = object()
 _FUNCTIONS = [
@@ -35,7 +36,6 @@ _FUNCTIONS = [
     "tanh",
     "erf",
 ]
-_COMPARES_TYPES = re.compile(r"\btype\(.*\)\s*(?:is |==|!=|in |not in ).*\b(?:int|float)\b")
 
 
 def _number(value: Any) -> Any:
@@ -133,23 +133,25 @@ _SHIMS: dict[int, Any] = {
 _TYPE = _StandsIn("type", (), {"__new__": _type_of, "original": type})
 
 
+def _is_cached(value: Any) -> bool:
+    """A cache would keep what this walk made, and cannot take a dynamic size as its key."""
+    return type(value).__name__ == "_lru_cache_wrapper"
+
+
 def _shim_for(value: Any) -> Any:
-    # A cache would keep what this walk made, and cannot take a dynamic size as its key.
-    if type(value).__name__ == "_lru_cache_wrapper":
-        return value.__wrapped__
-    return _SHIMS.get(id(value), value)
+    return value.__wrapped__ if _is_cached(value) else _SHIMS.get(id(value), value)
 
 
-@functools.cache
-def compares_types(file: str) -> bool:
-    """Whether the file has a test such as `type(n) is int`."""
-    lines = linecache.getlines(file)
-    return any("type(" in line and _COMPARES_TYPES.search(line) for line in lines)
+def _compares_types(code: types.CodeType) -> bool:
+    """Whether it calls the builtin `type`, and does not merely read an attribute of that name."""
+    return any(i.opname == "LOAD_GLOBAL" and i.argval == "type" for i in dis.get_instructions(code))
 
 
 class Shims:
     def __init__(self) -> None:
         self._replaced: list[tuple[dict[str, Any], str, Any]] = []
+        self._methods: list[tuple[type, str, Any]] = []
+        self._covered: dict[int, types.CodeType] = {}
 
     def install(self, frame: types.FrameType, *, only: tuple[str, ...] = ()) -> bool:
         """Shadows what the frame's code uses. Says whether that changed anything."""
@@ -161,9 +163,34 @@ class Shims:
             shim = _shim_for(value)
             if shim is not value:
                 self._replace(scope, name, shim)
-            if name in ("type", "int", "float") and compares_types(frame.f_code.co_filename):
+        owner = frame.f_locals.get("self") if not only else None
+        for kind in type(owner).__mro__ if isinstance(owner, torch.nn.Module) else ():
+            for name in vars(kind).keys() & frame.f_code.co_names:
+                if _is_cached(method := vars(kind)[name]):
+                    self._methods.append((kind, name, method))
+                    setattr(kind, name, method.__wrapped__)
+                    count = -1
+        return len(self._replaced) > count
+
+    def cover_type_tests(self, code: types.CodeType, scope: dict[str, Any]) -> bool:
+        """Makes `type(n) is int` hold in the code, and in the functions that it names."""
+        count, pending = len(self._replaced), [(code, scope)]
+        while pending:
+            code, scope = pending.pop()
+            if id(code) in self._covered or not is_users(code.co_filename):
+                continue
+            self._covered[id(code)] = code
+            names = code.co_names
+            if "type" in names and ("int" in names or "float" in names) and _compares_types(code):
                 for kind in (_TYPE, _INT, _FLOAT):
                     self._replace(scope, kind.__name__, kind)
+            values = [scope[name] for name in names if name in scope]
+            modules = [vars(value) for value in values if type(value) is types.ModuleType]
+            values += [module[name] for module in modules for name in names if name in module]
+            pending += [
+                (v.__code__, v.__globals__) for v in values if type(v) is types.FunctionType
+            ]
+            pending += [(each, scope) for each in code.co_consts if type(each) is types.CodeType]
         return len(self._replaced) > count
 
     def _replace(self, scope: dict[str, Any], name: str, shim: Any) -> None:
@@ -172,6 +199,8 @@ class Shims:
             scope[name] = shim
 
     def remove(self) -> None:
+        for method in self._methods:
+            setattr(*method)
         while self._replaced:
             scope, name, value = self._replaced.pop()
             if value is _ABSENT:

@@ -6,11 +6,13 @@ import collections
 import contextlib
 import enum
 import functools
+import io
 import logging
 import types
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 
 _LONGEST = 10_000  # a longer container is data, such as a vocabulary, and not state
@@ -97,7 +99,8 @@ class Snapshot:
         self._saved: dict[int, tuple[Any, dict[Any, Any]]] = {}
         self._empty: list[Any] = []
         self._seen: dict[int, Any] = {}
-        self._variables: set[tuple[int, str]] = set()
+        self._variables: dict[tuple[int, str], Variable] = {}
+        self._watched: list[tuple[Any, Any]] = []  # what cannot be put back, with its fingerprint
         self._functions = functions
         self._add(roots)
 
@@ -143,7 +146,9 @@ class Snapshot:
             return ()
         if isinstance(value, torch.nn.Module):
             return vars(value), getattr(type(value), "forward", None)
-        return (vars(value),) if _has_dict(value) else ()
+        if _has_hidden_state(value):
+            self._watched.append((value, _fingerprint(value)))
+        return [*_slots(value), *([vars(value)] if _has_dict(value) else [])]
 
     def _variables_of(self, function: types.FunctionType) -> list[Any]:
         code = function.__code__
@@ -154,8 +159,7 @@ class Snapshot:
         places += [(scope, name) for name in _global_names(code) if name in scope]
         for holder, name in places:
             if (id(holder), name) not in self._variables:
-                self._variables.add((id(holder), name))
-                variable = Variable(holder, name)
+                variable = self._variables[id(holder), name] = Variable(holder, name)
                 # Shims come and go under the names of functions, and of modules.
                 if not (name and (callable(v := variable.get()) or type(v) is types.ModuleType)):
                     self._save(variable)
@@ -164,6 +168,12 @@ class Snapshot:
 
     def holds(self, value: Any) -> bool:
         return id(value) in self._seen
+
+    def key_of(self, cell: Any) -> int:
+        return id(self._variables[id(cell), ""])
+
+    def can_undo(self) -> bool:
+        return all(_fingerprint(value) == saved for value, saved in self._watched)
 
     def container(self, key: int) -> Any:
         return self._saved[key][0]
@@ -194,6 +204,24 @@ def _has_dict(value: Any) -> bool:
     return type(value).__dictoffset__ != 0
 
 
+def _slots(value: Any) -> list[Any]:
+    names = [name for kind in type(value).__mro__ for name in vars(kind).get("__slots__", ())]
+    return [getattr(value, name, None) for name in names if name != "__weakref__"]
+
+
+def _has_hidden_state(value: Any) -> bool:
+    if isinstance(value, np.ndarray):
+        return value.size <= _LONGEST
+    return bool(_slots(value)) or (isinstance(value, Iterator) and not isinstance(value, io.IOBase))
+
+
+def _fingerprint(value: Any) -> Any:
+    """Equal while the value is unchanged. There is no telling that of an iterator."""
+    if isinstance(value, np.ndarray):
+        return value.tobytes()
+    return object() if isinstance(value, Iterator) else list(map(id, _slots(value)))
+
+
 class Unjoinable(Exception):
     """The paths leave Python in states that differ by more than the values of tensors."""
 
@@ -210,24 +238,30 @@ class Joiner:
 
     def __init__(self, snapshot: Snapshot, is_older: Callable[[Any], bool]) -> None:
         self.leaves: list[Sequence[Any]] = []
-        self.left_unbound = False
+        self.locals: dict[int, str] = {}  # that may be left unbound where the paths do not agree
+        self.dead: set[str] = set()  # those of them that nothing is expected to read
+        self.left_unbound: set[str] = set()
+        # An op may need a number or a size to be constant, which it is on each path alone.
+        self.keeps_constants = False
         self.results: list[Any] | None = None
         self._snapshot, self._is_older = snapshot, is_older
         self._joined: dict[tuple[int, ...], Any] = {}
 
-    def join(self, values: Sequence[Any], changes: Sequence[Changes], locals_: set[int]) -> Any:
-        """`locals_` are variables that may be left unbound, where the paths do not agree."""
+    def join(self, values: Sequence[Any], changes: Sequence[Changes]) -> Any:
         self._joined = {}
         result = self.value(values)
         snapshot, joined = self._snapshot, Changes()
         for key in dict.fromkeys(key for each in changes for key in each):
             tables = [each.get(key, snapshot.saved(key)) for each in changes]
-            try:
+            name = self.locals.get(key)
+            if name is None:
                 joined[key] = self._table(tables)
-            except Unjoinable:
-                if key not in locals_:
-                    raise
-                joined[key], self.left_unbound = {0: _UNBOUND}, True
+            elif name not in self.dead:
+                with contextlib.suppress(Unjoinable):
+                    joined[key] = self._table(tables)
+            if name is not None and key not in joined:
+                joined[key] = {0: _UNBOUND}
+                self.left_unbound.add(name)
         if self.results is not None:
             snapshot.apply(joined)
         return result
@@ -261,15 +295,23 @@ class Joiner:
             return values[0]
         return self.results.pop(0)
 
+    def _require_no_constants(self, numbers: Sequence[Any]) -> None:
+        is_plain = all(type(each) in (int, float) for each in numbers)
+        if self.keeps_constants and is_plain and len(set(numbers)) > 1:
+            raise Unjoinable("two constants")
+
     def _different(self, values: Sequence[Any]) -> Any:
         first = values[0]
         if all(isinstance(each, torch.Tensor) for each in values):
             types_ = sorted({f"{each.dtype} of rank {each.dim()}" for each in values})
             if len(types_) > 1:
                 raise Unjoinable(" and ".join(types_).replace("torch.", ""))
+            for sizes in zip(*(each.shape for each in values), strict=True):
+                self._require_no_constants(sizes)
             return self._leaf(values)
         kinds = {each.__class__ for each in values}
         if len(kinds) == 1 and all(map(_is_number, values)):
+            self._require_no_constants(values)
             return self._leaf(values)
         if len(kinds) > 1 or any(map(self._snapshot.holds, values)):
             raise Unjoinable(" and ".join(sorted(kind.__name__ for kind in kinds)))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -28,6 +29,7 @@ class Traced(torch.Tensor):
     path: Path
     where: torch.device
     known_shape: torch.Size | None
+    sources: Sequence[Entry] = ()  # the real tensors whose memory it may share
 
     @classmethod
     def __torch_dispatch__(cls, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:  # type: ignore[override]
@@ -45,6 +47,8 @@ class Traced(torch.Tensor):
                 if type(size) is not int:
                     size.node.path = self.path
             self.known_shape = torch.Size(sizes)
+        if self.recorder.decisions.axes:
+            self.recorder.decisions.show_number()
         return self.known_shape
 
 
