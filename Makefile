@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
-.PHONY: demo test install test-setup reference-models aliasing benchmark
+.PHONY: demo test install test-setup reference-models aliasing benchmark pretrained
 
 demo: install
 	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
@@ -28,7 +28,13 @@ benchmark: test-setup
 	$(RUN) python benchmarks/compare.py
 	$(RUN) python benchmarks/scale.py
 	$(RUN) python benchmarks/scripts.py
+	$(RUN) python benchmarks/pretrained.py
 	$(RUN) python -m benchmarks.compile_overhead
+
+# `opcast export` on models from the Hub, and on the sweep's transformers from saved folders.
+pretrained: test-setup
+	$(RUN) python -m tools.pretrained.hub
+	$(RUN) python -m tools.pretrained.sweep
 
 install: $(VENV)/build.installed
 	$(RUN) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) pip install --quiet --no-build-isolation . \

@@ -25,6 +25,7 @@ from ._run.program import Program
 if TYPE_CHECKING:
     from ._api.compile import compile
     from ._api.export import export
+    from ._api.export_pretrained import ExportedFolder, export_pretrained
     from ._capture.custom import CustomNode
     from ._run.compiled_module import CompiledModule
 
@@ -34,6 +35,7 @@ __all__ = [
     "CustomNode",
     "Error",
     "ExportWarning",
+    "ExportedFolder",
     "FormatError",
     "InternalError",
     "Note",
@@ -48,6 +50,7 @@ __all__ = [
     "compile",
     "convert",
     "export",
+    "export_pretrained",
     "load",
 ]
 
@@ -57,6 +60,8 @@ _NEEDS_TORCH = {
     "compile": "._api.compile",
     "CustomNode": "._capture.custom",
     "export": "._api.export",
+    "export_pretrained": "._api.export_pretrained",
+    "ExportedFolder": "._api.export_pretrained",
 }
 
 if not TYPE_CHECKING:

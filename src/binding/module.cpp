@@ -195,6 +195,8 @@ NB_MODULE(_native, module) {
     const Schema* schema = find_schema(op);
     return schema != nullptr && lowering_rules().has(*schema);
   });
+  module.def("fuses_decoders",
+             [](const std::string& target) { return load_target(target).fuses_decoders; });
   module.def("check_options", [](nanobind::handle record) {
     const CompileOptions options = compile_options(record);
     return choose_opset(load_target(options.target), options.opset);

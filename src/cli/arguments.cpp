@@ -16,6 +16,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr PythonCommand kPythonCommands[] = {
+    {"export", "opcast._api.export_command", "Export a Hugging Face model to a folder that runs"},
     {"verify", "opcast._verify.command", "Compare an ONNX file with its model by running both"},
     {"probe", "opcast._probe.command", "Measure a toolchain, and write its profile"},
 };
@@ -30,6 +31,7 @@ constexpr const char* kConvertExamples = R"(  opcast convert model.pt2 -o model.
   opcast convert scripted.pt --input 'x:float32[batch,3,224,224]' --target tensorrt-8)";
 
 constexpr const char* kOtherExamples = R"(
+  opcast export google-t5/t5-small -o t5
   opcast inspect model.pt2
   opcast verify model.pt2 model.onnx
   opcast ops 'conv*' --opset 11
@@ -193,7 +195,7 @@ std::string suggestion(const std::string& word, const Words& candidates) {
   Words names = {"--help", "--version"};
   for (const CLI::App* command : app.get_subcommands({})) names.push_back(command->get_name());
   const bool is_path = word.find_first_of("./") != std::string::npos;
-  std::string hint = suggestion(word == "export" || word == "compile" ? "convert" : word, names);
+  std::string hint = suggestion(word == "compile" ? "convert" : word, names);
   if (is_path) hint = cat("; did you mean `opcast convert ", word, "`?");
   if (hint.empty() && word.starts_with('-')) hint = "; options come after the command";
   throw UsageError(printable(cat("unknown command '", word, "'", hint)) + "\nSee `opcast --help`.");

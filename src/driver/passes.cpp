@@ -8,6 +8,7 @@
 #include "legalise/legalise.h"
 #include "legalise/narrow.h"
 #include "legalise/unsigned_weights.h"
+#include "optimise/decoder.h"
 #include "optimise/optimise.h"
 #include "optimise/pack_heads.h"
 #include "targets/target.h"
@@ -19,6 +20,10 @@ void settle_pass(const Compilation& c) { settle_graph(c.graph, c.options, c.diag
 
 void optimise_pass(const Compilation& c) {
   if (c.options.optimise) optimise(c.graph, {}, c.diagnostics);
+}
+
+void fuse_decoder_pass(const Compilation& c) {
+  if (c.options.optimise && c.target.fuses_decoders) fuse_decoder(c.graph, c.diagnostics);
 }
 
 void narrow_pass(const Compilation& c) {
@@ -51,6 +56,7 @@ constexpr auto kPasses = std::to_array<Pass>({
     {"unsigned-weights", unsigned_weights_pass},
     {"halve-floats", halve_floats_pass},
     {"quantise", quantise_pass},
+    {"fuse-decoder", fuse_decoder_pass},
     // Narrowing follows the optimiser, which removes many of the wide values.
     {"narrow", narrow_pass},
     {"legalise", legalise_pass},

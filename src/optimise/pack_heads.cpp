@@ -86,18 +86,30 @@ Value packed_attention(const Match& m) {
   return m[kGuarded] ? where(squeeze(m[kSeesAKey], {1}), result, m[kZero]) : result;
 }
 
+// Heads that were only split and rotated, as they are on their way into a fused decoder's
+// attention.
+const Fusion kMergedHeads = {
+    .pattern = node(kKeepsOrder, {node(Op::Transpose, {kHeads}).as(kTransposed)}),
+    .condition =
+        [](const Match& m) {
+          return permutation_of(m.producer(kTransposed)) == Ints{0, 2, 1, 3} &&
+                 m.root().shape() == packed_shape(m[kHeads]);
+        },
+    .result = [](const Match& m) { return packed(m[kHeads]); }};
+
 const Fusion kPackedAttention = {
     .pattern = merged_heads(), .condition = can_pack, .result = packed_attention};
 
 }  // namespace
 
 void pack_attention_heads(Graph& graph, Diagnostics& diagnostics) {
-  if (!has_op(graph, Op::Attention)) return;
+  if (!has_op(graph, Op::Attention) && !has_op(graph, Op::Custom)) return;
   Builder builder(graph, diagnostics, Builder::SizeMode::Concrete);
   builder.rewrite([&](const Node& node) -> std::optional<Values> {
     if (!has_trait(node.op, kKeepsOrder)) return std::nullopt;
     const OriginPtr origin = builder.origin();
-    const Value result = fuse(kPackedAttention, node.output());
+    Value result = fuse(kPackedAttention, node.output());
+    if (!result) result = fuse(kMergedHeads, node.output());
     builder.set_origin(origin);
     if (!result) return std::nullopt;
     return Values{result};

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from .. import _native
-from .._errors import refused
+from .._errors import UnsupportedError, refused
 from .._inputs.axes import (
     Sizer,
     add_cache_axes,
@@ -29,6 +29,10 @@ from .walk.signals import CannotWalk, Refused
 
 if TYPE_CHECKING:
     from .fallbacks import PreparedCapture
+
+
+class NeedsWeights(UnsupportedError):
+    """The model is on the meta device, and the older captures have to run it."""
 
 
 def make_job(
@@ -133,6 +137,10 @@ def prepare(
             job.fallback = stop.refusal
         except CannotWalk as stop:
             job.fallback = stop.refusal
+        if any(weight.is_meta for weight in (*job.model.parameters(), *job.model.buffers())):
+            advice = "load the weights: only the walk works without them, and it stopped here"
+            refusal = replace(job.fallback, advice=advice)
+            raise NeedsWeights(str(refusal), [refusal])
 
     from . import fallbacks
 

@@ -1,0 +1,1 @@
+"""Exports a Hugging Face model as a folder. Only this package imports transformers."""

@@ -1,0 +1,1 @@
+"""Checks `opcast export` on pretrained models and on the architectures of the sweep."""
