@@ -15,6 +15,8 @@ class PrecisionOptions:
     block_size: int | None = None
     # Runs the ONNX file at a path, and describes its outputs; see _run/calibration.py.
     calibration: Callable[[bytes], bytes] | None = None
+    # Whether the graph is one of several, so that a pattern may be meant for another.
+    is_part_of_model: bool = False
 
 
 @dataclass(frozen=True)

@@ -47,7 +47,7 @@ void protect_inputs(const std::string& model_path, const ConvertOptions& options
     std::error_code missing;
     if (!std::filesystem::exists(written, missing)) continue;
     Strings inputs = files_of_model(model_path);
-    inputs.push_back(options.target);
+    inputs.insert(inputs.end(), {options.target, options.calibration});
     for (const std::string& input : inputs) {
       if (!std::filesystem::equivalent(input, written, missing)) continue;
       throw UsageError(cat("the output ", printable(written),

@@ -84,7 +84,8 @@ void report_missing_python(const std::string& task, const std::string& python, i
                        ". Set OPCAST_PYTHON to a Python that has opcast and onnxruntime"));
 }
 
-Calibrator python_calibrator(const std::string& data_path, bool shows_progress) {
+Calibrator python_calibrator(const std::string& data_path, bool shows_progress,
+                             const std::string& bundle) {
   if (data_path.empty()) return {};
   if (std::error_code missing; !std::filesystem::is_regular_file(data_path, missing)) {
     throw FormatError(cat("cannot read ", printable(data_path), ": there is no such file"));
@@ -93,8 +94,8 @@ Calibrator python_calibrator(const std::string& data_path, bool shows_progress) 
     // The file holds the answer, or else the message of what went wrong.
     const std::string answer_path = onnx_path + ".answer";
     std::vector<std::string> words = python_command_line("--calibration", "opcast._run.calibrate");
-    words.insert(words.end(),
-                 {data_path, onnx_path, answer_path, shows_progress ? "progress" : "quiet"});
+    words.insert(words.end(), {data_path, onnx_path, answer_path,
+                               shows_progress ? "progress" : "quiet", bundle});
     const bool succeeded = run_to_end("--calibration", std::move(words));
     std::ifstream file(answer_path, std::ios::binary);
     std::string answer(std::istreambuf_iterator<char>(file), {});

@@ -15,7 +15,9 @@ std::vector<std::string> python_command_line(const std::string& task, const std:
 [[noreturn]] void report_missing_python(const std::string& task, const std::string& python,
                                         int error_number);
 
-// Runs models on the cases of an .npz file. It is empty if the path is.
-Calibrator python_calibrator(const std::string& data_path, bool shows_progress);
+// Runs models on the cases of an .npz file. It is empty if the path is. For the segments of a
+// partitioned model, the cases first go through the bundle that it has at its own precision.
+Calibrator python_calibrator(const std::string& data_path, bool shows_progress,
+                             const std::string& bundle = {});
 
 }  // namespace opcast

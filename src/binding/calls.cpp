@@ -32,6 +32,7 @@ PrecisionOptions precision_options(nb::handle record) {
   read_field(record, "keep_precision", options.kept_modules);
   read_field(record, "quantize", mode);
   read_field(record, "block_size", options.block_size);
+  read_field(record, "is_part_of_model", options.is_part_of_model);
   options.floats = parse_precision(floats.value_or(""));
   options.mode = parse_quantise_mode(mode.value_or(""));
   options.calibrator = calibrator_of(record.attr("calibration"));

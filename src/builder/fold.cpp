@@ -86,6 +86,10 @@ Tensor repeated(const Tensor& x, const Ints& shape) {
 Tensor fold_cast(const Tensor& x, DType to) {
   // Weights that are stored narrow are meant to keep the file small; half floats may double.
   if (byte_size(to) > 2 * byte_size(x.dtype())) count_within(x.shape(), kMostComputedElements);
+  const bool is_quantised_weight = (x.dtype() == DType::I8 || is_float8(x.dtype())) &&
+                                   x.rank() >= 2 && x.numel() >= 1024 &&
+                                   !x.elements().is_computed();
+  require(!is_quantised_weight || byte_size(to) == 1, "a quantised weight stays so");
   return x.cast(to);
 }
 

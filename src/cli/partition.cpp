@@ -1,12 +1,14 @@
 #include "partition/partition.h"
 
 #include "api/conversion.h"
+#include "api/python_process.h"
 #include "cli/commands.h"
 #include "cli/json_output.h"
 #include "cli/terminal.h"
 #include "frontends/identify.h"
 #include "frontends/open_model.h"
 #include "write/pending_file.h"
+#include "write/scratch_folder.h"
 
 namespace opcast::cli {
 
@@ -28,7 +30,17 @@ void run_partition(const Arguments& arguments) {
   if (!asked.dry_run) protect_inputs_in_folder(arguments.path, arguments.output);
   if (!asked.dot.empty()) protect_inputs(arguments.path, arguments.convert, asked.dot);
 
-  const Partition result = partition(open_model(arguments.path, arguments.convert.model), options);
+  const FrontEnd model = open_model(arguments.path, arguments.convert.model);
+  std::optional<ScratchFolder> scratch;
+  if (options.compile.precision.calibrator) {
+    PartitionOptions plain = options;
+    plain.compile.precision = {};
+    const std::string bundle = scratch.emplace().path_of("bundle");
+    write_bundle(partition(model, plain), bundle);
+    options.compile.precision.calibrator =
+        python_calibrator(arguments.convert.calibration, !arguments.quiet, bundle);
+  }
+  const Partition result = partition(model, options);
   if (!asked.dot.empty()) write_file_atomically(asked.dot, to_dot(result));
   if (!asked.dry_run) {
     write_bundle(result, arguments.output,

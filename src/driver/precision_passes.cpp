@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "ir/text.h"
+#include "precision/given_weights.h"
 #include "precision/precision.h"
 #include "write/scratch_folder.h"
 #include "write/write.h"
@@ -50,7 +51,11 @@ void run(void (*stage)(const PrecisionJob&), const Compilation& c) {
 
 void widen_floats_pass(const Compilation& c) { run(widen_floats, c); }
 
-void halve_floats_pass(const Compilation& c) { run(halve_floats, c); }
+void halve_floats_pass(const Compilation& c) {
+  spell_given_weights(
+      {c.graph, c.options.precision, c.target, c.opset, c.diagnostics, {}, c.weight_errors});
+  run(halve_floats, c);
+}
 
 void quantise_pass(const Compilation& c) {
   run(quantise, c);

@@ -6,6 +6,7 @@
 namespace opcast {
 
 void widen_floats_pass(const Compilation& c);
+// It first gives their form to the weights that came quantised, whatever the options are.
 void halve_floats_pass(const Compilation& c);
 // It also records the options in the metadata key "opcast.precision", which `verify` reads.
 void quantise_pass(const Compilation& c);

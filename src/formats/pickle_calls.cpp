@@ -193,7 +193,9 @@ std::optional<Pickled> call_known(std::string_view name, const Arguments& argume
     // A tensor with Python attributes. A subclass could give its numbers any meaning.
     const std::string& rebuild = arguments.at(0, Kind::Global).text;
     if (arguments.at(1).text != "torch.Tensor" || !rebuild.starts_with(kRebuild)) {
-      return Pickled{.kind = Kind::Object, .text = arguments.at(1).text};
+      return Pickled{.kind = Kind::Object,
+                     .text = arguments.at(1).text,
+                     .state = arguments.size() > 3 ? &arguments.at(3) : nullptr};
     }
     return call_rebuild(std::string_view(rebuild).substr(kRebuild.size()), arguments.tuple(2));
   }

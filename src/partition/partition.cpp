@@ -12,6 +12,7 @@
 #include "legalise/narrow.h"
 #include "partition/schedule.h"
 #include "partition/segment.h"
+#include "precision/kept_modules.h"
 #include "targets/target.h"
 
 namespace opcast {
@@ -142,6 +143,7 @@ class Partitioner {
     diagnostics_ = {.strict = options.strict};
     result_ = {.graph = lower_model(model_, options, diagnostics_)};
     diagnostics_.throw_if_refused();
+    check_patterns_match(*result_.graph, options.precision.kept_modules);
     declared_ = declared_ranges(*result_.graph, options);
     needed_.clear();
     is_stale_ = false;

@@ -35,9 +35,18 @@ struct Packed {
     const QuantisedMatrix& matrix = stored.matrix;
     const DType dtype = matrix.bits() == 4 ? DType::U4 : DType::U8;
     const int64_t block_bytes = matrix.rounding().block_size * matrix.bits() / 8;
-    bytes = part(
-        peer, stored,
-        as_stored(matrix.integers(dtype)).reshaped({matrix.rows(), matrix.blocks(), block_bytes}));
+    // With its optimiser off, onnxruntime gives wrong products for constant bytes beside scales
+    // that are not constant. So bytes whose scales wait for a Cast wait for a Reshape.
+    const auto casts_scales = [&](const Layer& layer) {
+      return matrix.rounding().grid.scale_dtype == DType::F16 &&
+             layer.node->output().dtype() != DType::F16;
+    };
+    const Ints shape = {matrix.rows(), matrix.blocks(), block_bytes};
+    const Tensor all = as_stored(matrix.integers(dtype));
+    const bool is_flat =
+        stored.weight.has(Kind::Table) || std::ranges::any_of(stored.weight.layers, casts_scales);
+    bytes = part(peer, stored, all.reshaped(is_flat ? Ints{shape[0], shape[1] * shape[2]} : shape));
+    block_shape = to_dims(shape);
     scales = part(peer, stored, matrix.scales(), ".scales");
     if (!matrix.rounding().grid.has_zero_point) return;
     const int64_t row_bytes = (matrix.blocks() * matrix.bits() + 7) / 8;
@@ -47,6 +56,7 @@ struct Packed {
   }
 
   Value bytes, scales, zero_points;
+  Dims block_shape;  // [rows, blocks, bytes of a block]
 };
 
 Value fused_node(const char* op_type, Values inputs, Attributes attributes, Type type) {
@@ -62,16 +72,18 @@ Value fused_product(const Node& node, const StoredWeight& stored) {
   const DType dtype = matrix.rounding().grid.scale_dtype == DType::F16
                           ? fused_dtype(node.output().dtype())
                           : DType::F32;
-  const Value x = cast(left_operand(node), dtype);
+  Value x = cast(left_operand(node), dtype);
+  if (!matrix.rounding().factors.empty()) x = divided_by_channel(x, matrix.rounding().factors);
   const Packed packed(x, stored);
-  const Value product =
-      fused_node("MatMulNBits", {x, packed.bytes, cast(packed.scales, dtype), packed.zero_points},
-                 {{"K", matrix.columns()},
-                  {"N", matrix.rows()},
-                  {"bits", matrix.bits()},
-                  {"block_size", matrix.rounding().block_size},
-                  {"accuracy_level", kInt8Accuracy}},
-                 {dtype, node.output().shape()});
+  const Value product = fused_node("MatMulNBits",
+                                   {x, reshape(packed.bytes, packed.block_shape),
+                                    cast(packed.scales, dtype), packed.zero_points},
+                                   {{"K", matrix.columns()},
+                                    {"N", matrix.rows()},
+                                    {"bits", matrix.bits()},
+                                    {"block_size", matrix.rounding().block_size},
+                                    {"accuracy_level", kInt8Accuracy}},
+                                   {dtype, node.output().shape()});
   return finished_product(node, product);
 }
 
@@ -95,8 +107,7 @@ Value packed_rows(const Node& node, const StoredWeight& stored, const Abilities&
     const Value scales = node.output().dtype() == packed.scales.dtype()
                              ? packed.scales
                              : cast(packed.scales, DType::F32);
-    const Value bytes = emit(Op::Flatten, {packed.bytes}, {{"axis", 1}});
-    return fused_node("GatherBlockQuantized", {bytes, indices, scales, packed.zero_points},
+    return fused_node("GatherBlockQuantized", {packed.bytes, indices, scales, packed.zero_points},
                       {{"bits", matrix.bits()},
                        {"block_size", matrix.rounding().block_size},
                        {"gather_axis", 0},
@@ -104,7 +115,9 @@ Value packed_rows(const Node& node, const StoredWeight& stored, const Abilities&
                       {scales.dtype(), shape});
   }
   const auto rows_of = [&](Value table) { return gather(table, indices, 0); };
-  Value steps = unpacked(rows_of(packed.bytes), matrix.bits());
+  Value steps =
+      reshape(unpacked(rows_of(packed.bytes), matrix.bits()),
+              with_last(with_last(indices.shape(), matrix.blocks()), matrix.rounding().block_size));
   if (packed.zero_points) {
     const Value points = unpacked(rows_of(packed.zero_points), matrix.bits());
     steps = steps - unsqueeze(narrow(points, -1, 0, matrix.blocks()), {-1});

@@ -20,6 +20,7 @@ from lowered import (
 from torch import nn
 
 import opcast
+from opcast._run.sessions import open_session
 
 # The most error, and the largest share of the float32 size.
 MODES = {
@@ -58,6 +59,15 @@ def test_onnxruntime_runs_an_integer_kernel_for_each_product(mode, kernel, tmp_p
     kernels = kernels_run(quantized(Mlp(), (torch.randn(4, 9, 128),), mode, dynamic=ROWS), tmp_path)
     assert kernels[kernel] == 2
     assert not kernels.keys() & {"MatMul", "Gemm", "Cast", "DequantizeLinear"}
+
+
+@pytest.mark.parametrize("precision", [None, "float16"])
+@pytest.mark.parametrize("mode", MODES)
+def test_a_file_is_right_with_the_runtimes_optimiser_off(mode, precision):
+    model, ids = Tied(), (torch.randint(300, (4, 30)),)
+    program = quantized(model, ids, mode, precision=precision)
+    program.initialize_inference_session(lambda file: open_session(file, optimize=False))
+    assert relative_error(program(*ids)[0], model(*ids).detach()) < 0.12
 
 
 def test_a_static_convnet_stays_in_integers_throughout(tmp_path):

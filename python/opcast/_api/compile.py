@@ -8,7 +8,8 @@ import os
 import shutil
 import tempfile
 import weakref
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,14 +17,16 @@ import torch
 
 from .. import _native
 from .._capture import arguments, lower_live
+from .._capture.batches import batch_namer
 from .._capture.custom import Translations
 from .._capture.internals import op_name
 from .._capture.model_state import capturing, state_restored
 from .._errors import UsageError, WriteError
 from .._inputs.signature import count_leaves, describe_arguments, describe_result
 from .._inputs.structure import result_tree
-from .._options import CompileOptions, PartitionOptions
+from .._options import CompileOptions, PartitionOptions, PrecisionOptions
 from .._run.bundle import MANIFEST, Bundle
+from .._run.calibration import Calibration, CalibrationData, precision_options
 from .._run.compiled_module import CompiledModule
 from .._run.program import warn
 from .._run.providers import Provider, Providers, resolve, target_of
@@ -95,6 +98,11 @@ def compile(
     strict: bool = False,
     dynamo: bool = True,
     axis_ranges: Mapping[str, range] | None = None,
+    precision: str | torch.dtype | None = None,
+    keep_precision: str | Sequence[str] = (),
+    quantize: str | None = None,
+    block_size: int | None = None,
+    calibration: CalibrationData | None = None,
 ) -> Any:
     """Returns a `CompiledModule` that is called like `model`, and computes it for inference.
 
@@ -112,6 +120,7 @@ def compile(
     """
     require_model(model)
     chosen = resolve(providers)
+    samples = None if calibration is None else Calibration(calibration)
     options = CompileOptions(
         opset_version=opset_version,
         target=os.fspath(target),
@@ -119,6 +128,7 @@ def compile(
         input_ranges=dict(input_ranges or {}),
         strict=bool(strict),
         state_io=True,
+        precision=precision_options(precision, True, keep_precision, quantize, block_size, samples),
     )
     _native.check_options(options)
     partitioning = PartitionOptions(
@@ -148,7 +158,18 @@ def compile(
             )
             with state_restored(model):
                 result = result_tree(model(*example_args, **example_kwargs))
-    partition = prepared.compile(lambda m, o, notes: _native.partition(m, o, partitioning, notes))
+
+    def split(**changes: Any) -> _native.Partition:
+        return prepared.compile(
+            lambda m, o, notes: _native.partition(m, replace(o, **changes), partitioning, notes)
+        )
+
+    if samples:
+        samples.name_inputs = batch_namer(model, job.call, job.options.input_names)
+        with tempfile.TemporaryDirectory(prefix="opcast-") as scratch:
+            split(precision=PrecisionOptions()).write(os.fsencode(Path(scratch) / "bundle"))
+            samples.pass_through(Path(scratch) / "bundle")
+    partition = split()
     for message in partition.warnings():
         warn(message)
     report = partition.describe()

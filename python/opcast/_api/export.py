@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -16,7 +17,7 @@ from .._capture.functions import protos_of, with_functions, written_opset
 from .._capture.live_source import LiveSource
 from .._capture.model_state import capturing
 from .._errors import UsageError
-from .._options import CompileOptions, WriteOptions
+from .._options import CompileOptions, PrecisionOptions, WriteOptions
 from .._run.calibration import Calibration, CalibrationData, precision_options
 from .._run.program import Destination, Program, warn, warn_of_notes
 from .artifacts import Artifacts
@@ -168,8 +169,13 @@ def export(
         if verify:
             from .._verify.live import verify_live
 
+            def baseline(plain: PrecisionOptions) -> _native.Compiled:
+                return prepared.compile(
+                    lambda m, o, notes: _native.compile(m, replace(o, precision=plain), notes)
+                )
+
             log.step("verifying")
-            log.verification = verify_live(program, source, job.sizer)
+            log.verification = verify_live(program, source, job.sizer, baseline)
         if f is not None:
             log.step("saving")
             program.save(f)

@@ -19,6 +19,7 @@ from .exporting import Capture
 from .internals import op_name
 from .sizes import SizeNames
 from .source import origin_of_stack_text
+from .subclasses import unwraps, wrapper_weights
 
 
 class Value(NamedTuple):
@@ -79,7 +80,8 @@ class Walker:
         self._customise = customise
         self._prefix = capture.prefix
         self._replacements = replacements
-        self._constants: list[tuple[Value, torch.Tensor]] = []
+        self._constants: list[tuple[Value, str, torch.Tensor]] = []
+        self._wrappers = wrapper_weights(capture)
         self._capture = capture
         self.sizes = SizeNames(capture)
         self.nodes: dict[str, Node] = {}
@@ -101,14 +103,16 @@ class Walker:
                 graph.inputs[index] = value._replace(shape=shape)
                 inputs.append(Input("user", next(names, value.name)))
                 position += 1
+            elif value.name in self._wrappers:
+                inputs.append(Input("baked", value.name))
             elif kind in ("PARAMETER", "BUFFER", "CONSTANT_TENSOR") and spec.target is not None:
                 name = spec.target.removeprefix(self._prefix)
                 inputs.append(Input(kind.lower(), name, _weight(name, weights[spec.target])))
             else:
                 inputs.append(Input("baked", value.name))
-        for value, tensor in self._constants:
+        for value, name, tensor in self._constants:
             graph.inputs.append(value)
-            inputs.append(Input("constant_tensor", value.name, tensor))
+            inputs.append(Input("constant_tensor", name, tensor))
 
         placeholders = {s.target: s.arg.name for s in program.graph_signature.input_specs}
         outputs = []
@@ -148,6 +152,11 @@ class Walker:
                 known[node] = self._attribute(module, node, scope)
             elif node.target is operator.getitem and isinstance(known[node.args[0]], list):
                 known[node] = known[node.args[0]][node.args[1]]
+            elif not scope and unwraps(node) and node.args[0].name in self._wrappers:
+                name, wrapper = self._wrappers[node.args[0].name]
+                name, inner = f"{name}.{node.args[1]}", getattr(wrapper, node.args[1])
+                self._constants.append((self._value(inner, node.name), name, _weight(name, inner)))
+                known[node] = Tagged("name", node.name)
             elif node.op == "call_function":
                 name = scope + node.name
                 origin = replace(caller or origin_of(node, self._prefix), name=name)
@@ -164,7 +173,9 @@ class Walker:
         if isinstance(value, GraphModule):
             return Tagged("graph", self._graph(value, f"{scope}{node.name}."))
         if isinstance(value, torch.Tensor):
-            self._constants.append((self._value(value, scope + node.name), value))
+            self._constants.append(
+                (self._value(value, scope + node.name), scope + node.name, value)
+            )
             return Tagged("name", scope + node.name)
         return str(value)
 

@@ -1,4 +1,4 @@
-"""What the command runs for --calibration: DATA MODEL ANSWER progress|quiet."""
+"""What the command runs for --calibration: DATA MODEL ANSWER progress|quiet BUNDLE, which may be empty."""
 
 from __future__ import annotations
 
@@ -10,9 +10,11 @@ from .._errors import Error
 from .calibration import Calibration
 
 
-def main(data: str, model: str, answer: str, verbosity: str) -> int:
+def main(data: str, model: str, answer: str, verbosity: str, bundle: str) -> int:
     try:
         calibration = Calibration(data, shows_progress=verbosity == "progress")
+        if bundle:
+            calibration.pass_through(bundle)
         Path(answer).write_bytes(calibration(os.fsencode(model)))
     except Error as error:
         Path(answer).write_bytes(os.fsencode(str(error)))

@@ -8,13 +8,17 @@ from __future__ import annotations
 import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from .._errors import RunError, UsageError
 from .._options import PrecisionOptions
 from . import sessions
 from .data_file import read_cases
 
+if TYPE_CHECKING:
+    from .segment_feeds import SegmentFeeds
+
+_Cases = Mapping[str, Mapping[str, Any]]
 CalibrationData = str | os.PathLike[str] | Iterable[Any]
 
 _ANSWER_VERSION = 1
@@ -44,7 +48,8 @@ class Calibration:
         # A live model sets this, to name the tensors in arguments like its example's.
         self.name_inputs: Callable[[Any], Mapping[str, Any]] | None = None
         self._shows_progress = shows_progress
-        self._feeds: dict[str, Mapping[str, Any]] = {}
+        self._feeds: _Cases = {}
+        self._segments: SegmentFeeds | None = None
         self._is_file = isinstance(data, str | os.PathLike)
         self._batches: Iterable[tuple[str, Any]]
         if isinstance(data, str | os.PathLike):
@@ -57,32 +62,53 @@ class Calibration:
         else:
             self._batches = ((f"batch {index}", batch) for index, batch in enumerate(data))
 
+    def pass_through(self, bundle: str | os.PathLike[str]) -> None:
+        """From now on the graphs are segments of the model whose bundle this is."""
+        from .segment_feeds import SegmentFeeds
+
+        self._segments = SegmentFeeds(bundle)
+        self._run(self._segments.ports, self._cases(self._segments.ports), self._segments.record)
+
     def __call__(self, model: bytes) -> bytes:
         numpy = sessions.require_module("numpy", "calibration")
         from .observations import Observation
 
         session = sessions.open_session(os.fsdecode(model), optimize=False)
-        # An iterator can be read only once, and float16 with a mode takes two runs.
-        self._feeds = self._feeds or dict(self._checked_feeds(session.get_inputs()))
-        if not self._feeds:
-            raise UsageError("the calibration data is empty")
         observations = [Observation(port.name) for port in session.get_outputs()]
-        ports = {port.name: port for port in session.get_inputs()}
-        try:
-            for done, (label, feeds) in enumerate(self._feeds.items()):
-                self._show(f"calibrating: {done} of {len(self._feeds)} batches")
-                typed = {name: _as_input(ports[name], value) for name, value in feeds.items()}
-                try:
-                    outputs = sessions.run(session, typed)
-                except RunError as error:
-                    raise UsageError(f"the calibration data ({label}) fails: {error}") from error
-                for observation, output in zip(observations, outputs, strict=True):
-                    observation.add(output)
-        finally:
-            self._show("")
+
+        def observe(feeds: Mapping[str, Any]) -> None:
+            for observation, output in zip(observations, sessions.run(session, feeds), strict=True):
+                observation.add(output)
+
+        ports = session.get_inputs()
+        if self._segments is None:
+            self._run(ports, self._cases(ports), observe)
+        else:
+            calls = self._segments.of_segment(port.name for port in ports)
+            self._run(ports, {f"call {i}": feeds for i, feeds in enumerate(calls)}, observe)
         lists = (numbers for each in observations for numbers in each.lists())
         parts = [[_ANSWER_VERSION], *(part for each in lists for part in ([len(each)], each))]
         return bytes(numpy.concatenate(parts, dtype=numpy.float64))
+
+    def _cases(self, ports: Sequence[Any]) -> _Cases:
+        # An iterator can be read only once, and one conversion may need several runs.
+        self._feeds = self._feeds or dict(self._checked_feeds(ports))
+        if not self._feeds:
+            raise UsageError("the calibration data is empty")
+        return self._feeds
+
+    def _run(
+        self, ports: Sequence[Any], cases: _Cases, run: Callable[[Mapping[str, Any]], None]
+    ) -> None:
+        try:
+            for done, (label, feeds) in enumerate(cases.items()):
+                self._show(f"calibrating: {done} of {len(cases)} batches")
+                try:
+                    run({p.name: _as_input(p, feeds[p.name]) for p in ports if p.name in feeds})
+                except RunError as error:
+                    raise UsageError(f"the calibration data ({label}) fails: {error}") from error
+        finally:
+            self._show("")
 
     def _show(self, text: str) -> None:
         if self._shows_progress and sys.stderr is not None and sys.stderr.isatty():

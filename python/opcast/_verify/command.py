@@ -17,6 +17,7 @@ from typing import TYPE_CHECKING, Any
 
 from .. import _native
 from .._errors import Error, FormatError, RunError, UsageError, first_line, printable
+from .._options import CompileOptions, PrecisionOptions
 from .._run import sessions
 from .._run.data_file import read_cases
 
@@ -42,7 +43,7 @@ class _Command:
             if not os.path.isfile(path):
                 raise FormatError(f"cannot read {path}: there is no such file")
         # The same checks and messages as `convert`, before PyTorch sees the file.
-        _native.open_model(os.fsencode(arguments.model), arguments.model_name)
+        self._model = _native.open_model(os.fsencode(arguments.model), arguments.model_name)
         self._is_onnx = _native.is_onnx_file(os.fsencode(arguments.model))
         self._toolchain = None
         if runner is not None:
@@ -159,12 +160,23 @@ class _Command:
             yield case
         yield from cases_at_other_sizes(sampler.sizes, ranges, attempt, self._remarks)
 
+    def _baseline(self, precision: PrecisionOptions) -> _native.Compiled:
+        options = CompileOptions(
+            inputs=self._arguments.input,
+            method=self._arguments.method,
+            state_io=self._subject.inputs != self._subject.all_inputs,
+            precision=precision,
+        )
+        return _native.compile(self._model, options, [])
+
     def run(self) -> Report:
         from .verification import verify
 
         cases = self._given_cases() if self._arguments.data else self._generated_cases()
         cases, seen = itertools.tee(cases) if self._toolchain else (cases, iter(()))
-        report = verify(self._subject, cases, lambda feeds: self._reference.intermediates(feeds))
+        report = verify(
+            self._subject, cases, lambda feeds: self._reference.intermediates(feeds), self._baseline
+        )
         report.remarks += self._remarks
         if self._toolchain is not None:
             self._add_toolchain_findings(report, seen, self._toolchain)

@@ -14,6 +14,7 @@ from .._errors import RunError, VerificationError, first_line
 from .._inputs.axes import Sizer, by_name
 from .._run.program import Program, warn
 from .._run.sessions import to_array
+from .costly_modules import Baseline
 from .divergence import Intermediate
 from .intermediates import of_call, of_graph
 from .verification import (
@@ -41,7 +42,7 @@ def _with_new_floats(
     return result
 
 
-def _verify(subject: Subject, source: LiveSource, sizer: Sizer) -> Report:
+def _verify(subject: Subject, source: LiveSource, sizer: Sizer, baseline: Baseline) -> Report:
     random, remarks = np.random.default_rng(0), list[str]()
     names = source.input_names[: len(sizer.tensors)]
     weights = source.capture.weights() if source.capture else {}
@@ -79,14 +80,14 @@ def _verify(subject: Subject, source: LiveSource, sizer: Sizer) -> Report:
         if name not in sizer.sums
     }
     others = cases_at_other_sizes(sizer.example, ranges, attempt, remarks)
-    report = verify(subject, itertools.chain([first], others), intermediates)
+    report = verify(subject, itertools.chain([first], others), intermediates, baseline)
     report.remarks += remarks
     return report
 
 
-def verify_live(program: Program, source: LiveSource, sizer: Sizer) -> Report:
+def verify_live(program: Program, source: LiveSource, sizer: Sizer, baseline: Baseline) -> Report:
     with program._as_loadable(program._runnable_options()) as model:
-        report = _verify(Subject(model), source, sizer)
+        report = _verify(Subject(model), source, sizer, baseline)
     if not report.passed:
         raise VerificationError(f"the ONNX model differs from PyTorch:\n{report}", report)
     for remark in report.remarks:

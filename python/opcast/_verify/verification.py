@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import json
+import shlex
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -13,6 +14,8 @@ import numpy as np
 from .._errors import RunError, first_line
 from .._run import sessions
 from .._run.compare import Difference, compare
+from . import rounding
+from .costly_modules import Baseline, ModuleCost, costly_modules
 from .divergence import Divergence, Intermediate, _all_tensors, find_divergence
 
 Feeds = dict[str, Any]
@@ -36,6 +39,8 @@ class Run:
     label: str
     outputs: dict[str, Difference] = field(default_factory=dict)
     error: str = ""
+    # Relative, in the L2 norm, for each output of a file that was given a lower precision.
+    l2_errors: dict[str, float] = field(default_factory=dict)
 
     @property
     def passed(self) -> bool:
@@ -47,6 +52,7 @@ class Report:
     runs: list[Run] = field(default_factory=list)
     divergence: Divergence | None = None
     remarks: list[str] = field(default_factory=list)
+    costly_modules: list[ModuleCost] = field(default_factory=list)
 
     @property
     def passed(self) -> bool:
@@ -60,8 +66,19 @@ class Report:
             width = max(map(len, run.outputs), default=0)
             lines += [
                 f"  {name:{width}}  max abs error {each.max_absolute_error:.2e}  "
-                f"max rel error {each.max_relative_error:.2e}  {each.problem or 'ok'}"
+                + (
+                    f"relative L2 error {100 * run.l2_errors[name]:.3g}%"
+                    if run.l2_errors
+                    else f"max rel error {each.max_relative_error:.2e}"
+                )
+                + f"  {each.problem or 'ok'}"
                 for name, each in run.outputs.items()
+            ]
+        if self.costly_modules:
+            lines.append("modules that add most to the error, with what each would cause alone:")
+            lines += [
+                f"  {f'{100 * each.error:.3g}%':>8}  --keep-precision {shlex.quote(each.module)}"
+                for each in self.costly_modules
             ]
         lines += [*self.remarks, *([str(self.divergence)] if self.divergence else [])]
         failed, count = sum(not run.passed for run in self.runs), len(self.runs)
@@ -78,6 +95,7 @@ class Subject:
         self.metadata: dict[str, str] = self.session.get_modelmeta().custom_metadata_map
         self.mutated_inputs: list[str] = self.recorded("opcast.mutated_inputs", [])
         self.states: list[str] = self.recorded("opcast.states", [])
+        self.precision: dict[str, Any] = self.recorded("opcast.precision", {})
         self.all_inputs = [port.name for port in self.session.get_inputs()]
         self.inputs = [name for name in self.all_inputs if name not in self.states]
         self.outputs = [port.name for port in self.session.get_outputs()]
@@ -139,6 +157,11 @@ def _run_case(subject: Subject, case: Case) -> Run:
     except RunError as error:
         run.error = str(error)
         return run
+    if subject.precision:
+        limit = rounding.most_error(subject.precision)
+        for name, value in case.expected.items():
+            run.outputs[name], run.l2_errors[name] = rounding.judge(actual[name], value, limit)
+        return run
     dtype = getattr(subject.session, "dtype", "")  # that another toolchain computes in
     run.outputs = {
         name: compare(actual[name], value, dtype) for name, value in case.expected.items()
@@ -149,20 +172,31 @@ def _run_case(subject: Subject, case: Case) -> Run:
 
 
 def verify(
-    subject: Subject, cases: Iterable[Case], intermediates: Callable[[Feeds], list[Intermediate]]
+    subject: Subject,
+    cases: Iterable[Case],
+    intermediates: Callable[[Feeds], list[Intermediate]],
+    baseline: Baseline,
 ) -> Report:
     report, searched = Report(), False
+    worst: tuple[float, Case | None] = (0.0, None)
     for case in cases:
         run = _run_case(subject, case)
         report.runs.append(run)
         wrong = [name for name, difference in run.outputs.items() if difference.problem]
-        if wrong and not searched:
+        if (l2_error := max(run.l2_errors.values(), default=0)) > worst[0]:
+            worst = (l2_error, case)
+        if wrong and not searched and not subject.precision:
             searched = True
             try:
                 values = intermediates(case.feeds)
                 report.divergence = find_divergence(subject.model, case.feeds, wrong, values)
             except Exception as error:  # the difference itself must still be reported
                 report.remarks.append(f"the node cannot be located: {first_line(error)}")
+    if worst[1] is not None:
+        try:
+            report.costly_modules = costly_modules(subject.model, baseline, worst[1].feeds)
+        except Exception as error:  # the outputs' error must still be reported
+            report.remarks.append(f"the costly modules cannot be found: {first_line(error)}")
     return report
 
 

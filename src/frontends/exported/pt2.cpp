@@ -8,6 +8,7 @@
 #include "formats/json.h"
 #include "frontends/exported/pt2_graph.h"
 #include "frontends/exported/pt2_output_names.h"
+#include "frontends/exported/pt2_subclasses.h"
 #include "frontends/exported/pt2_values.h"
 #include "frontends/exported/pt2_weights.h"
 #include "support/json_text.h"
@@ -72,6 +73,10 @@ class SignatureReader {
 
   void add_weight(InputKind kind, const std::string& name) {
     const ExportedValue& value = next_input();
+    if (weights_.is_wrapper(name) && is_only_unwrapped(program_.graph, value.name)) {
+      program_.inputs.push_back({.kind = InputKind::Baked, .name = name});
+      return;
+    }
     const Tensor weight = weights_.find(name);
     const Type stored{weight.dtype(), to_dims(weight.shape())};
     if (value.kind != ExportedValue::Kind::Tensor || stored != value.type) {
@@ -236,6 +241,7 @@ ExportedProgram read_pt2(const Archive& archive, const std::string& model) {
   }
   const Pt2Weights weights(archive, name);
   SignatureReader(program, weights, module["graph"]).read(module["signature"]);
+  unwrap_subclasses(program, std::bind_front(&Pt2Weights::find_inner, &weights));
   name_outputs(program, module);
   keep_guards(program, root.find("guards_code"));
   return program;

@@ -77,8 +77,6 @@ void Pt2Weights::add_config(const std::string& folder, const std::string& name) 
 
 Tensor Pt2Weights::from_config(const std::string& name, const Source& source) const {
   const std::string record = source.folder + source.config["path_name"].string();
-  if (source.config["use_pickle"].boolean())
-    return plain_tensor(name, *load_saved(archive_, record));
   const Json meta = source.config["tensor_meta"];
   constexpr int64_t kStrided = 7;
   if (meta["layout"].integer() != kStrided) refuse_weight(name, "sparse");
@@ -91,13 +89,37 @@ Tensor Pt2Weights::from_config(const std::string& name, const Source& source) co
   return tensor.values();
 }
 
+const Pickled* Pt2Weights::pickled(const std::string& name) const {
+  const auto found = sources_.find(name);
+  if (found == sources_.end()) return nullptr;
+  const Source& source = found->second;
+  if (source.pickled != nullptr || !source.config["use_pickle"].boolean()) return source.pickled;
+  const std::string record = source.folder + source.config["path_name"].string();
+  PickledPtr& value = loaded_[record];
+  if (!value) value = load_saved(archive_, record);
+  return value.get();
+}
+
+bool Pt2Weights::is_wrapper(const std::string& name) const {
+  const Pickled* value = pickled(name);
+  return value != nullptr && value->kind == Pickled::Kind::Object && value->state != nullptr &&
+         value->state->kind == Pickled::Kind::Dict;
+}
+
+Tensor Pt2Weights::find_inner(const std::string& name, const std::string& attribute) const {
+  const Pickled* inner = is_wrapper(name) ? pickled(name)->state->find(attribute) : nullptr;
+  if (inner == nullptr) {
+    throw FormatError(printable(cat("the weight '", name, "' has no tensor '", attribute, "'")));
+  }
+  return plain_tensor(cat(name, ".", attribute), *inner);
+}
+
 Tensor Pt2Weights::find(const std::string& name) const {
   try {
     const auto found = sources_.find(name);
     if (found == sources_.end()) throw FormatError("the archive does not hold it");
-    const Source& source = found->second;
-    return source.pickled != nullptr ? plain_tensor(name, *source.pickled)
-                                     : from_config(name, source);
+    const Pickled* value = pickled(name);
+    return value != nullptr ? plain_tensor(name, *value) : from_config(name, found->second);
   } catch (const FormatError& error) {
     throw FormatError(cat("cannot read the weight '", printable(name), "': ", error.what()));
   }
