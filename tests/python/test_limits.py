@@ -2,12 +2,15 @@
 
 import zipfile
 
+import numpy as np
 import pytest
 from command_line import opcast_command, sample
+from onnx import TensorProto, helper, numpy_helper
 
 from tools.mutate_archives import cap_address_space, unzip, zip_up
 
 HEAD = "class Loop(Module):\n  def forward(self: __torch__.Loop, x: Tensor) -> Tensor:\n"
+OPSETS = [helper.make_opsetid("", 17), helper.make_opsetid("own", 1)]
 
 
 def with_record(name, ending, data):
@@ -29,6 +32,37 @@ def graph(data):
     return with_record("2.14/tied.pt2", "model.json", data)
 
 
+def onnx_file(node, functions=(), sparse=()):
+    x, y = (helper.make_tensor_value_info(name, TensorProto.FLOAT, [3]) for name in "xy")
+    main = helper.make_graph([node], "main", [x], [y], sparse_initializer=sparse)
+    return helper.make_model(main, opset_imports=OPSETS, functions=functions).SerializeToString()
+
+
+def doubling_calls(depth, innermost):
+    """Each function calls the next one twice."""
+
+    def call(level, operand, result):
+        return helper.make_node(f"f{level}", [operand], [result], domain="own")
+
+    bodies = [[call(i + 1, "x", "t"), call(i + 1, "t", "y")] for i in range(depth)]
+    functions = [
+        helper.make_function("own", f"f{i}", ["x"], ["y"], body, OPSETS)
+        for i, body in enumerate([*bodies, [innermost]])
+    ]
+    return onnx_file(call(0, "x", "y"), functions)
+
+
+def sparse_weights(count, shape, place):
+    values = [numpy_helper.from_array(np.ones(1, np.float32), f"w{i}") for i in range(count)]
+    indices = numpy_helper.from_array(np.array([place]))
+    sparse = [helper.make_sparse_tensor(value, indices, shape) for value in values]
+    return onnx_file(relu(), sparse=sparse)
+
+
+def relu(name=None):
+    return helper.make_node("Relu", ["x"], ["y"], name)
+
+
 # Each statement is one step to evaluate, but works on a size of a thousand terms.
 GROWING_SIZE = [
     "n = torch.size(torch.nonzero(x), 0)",
@@ -48,6 +82,9 @@ GREEDY = {
     "20000000 steps": (2, lambda: pickle(b"]Nq\x000" + b"h\0a" * 11_000_000)),
     "items in a list": (2, lambda: graph(b"[" + b"0," * 5_000_000)),
     "200 levels": (2, lambda: graph(b"[" * 1_000_000)),
+    "2000000 nodes": (2, lambda: doubling_calls(60, relu())),
+    "names and attributes": (2, lambda: doubling_calls(18, relu("n" * 1_000_000))),
+    "sparse tensors": (2, lambda: sparse_weights(100, [30_000_000], 0)),
 }
 
 
@@ -57,6 +94,12 @@ def test_a_refusal_names_the_limit(limit, tmp_path):
     (tmp_path / "m.pt").write_bytes(make())
     words = ["convert", tmp_path / "m.pt", "--input=f32[3]"]
     assert limit in opcast_command(*words, status=status, preexec_fn=cap_address_space).stderr
+
+
+@pytest.mark.parametrize("place", [[0, 3], [1, -1], 9])
+def test_each_index_of_a_sparse_weight_lies_within_its_axis(place, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(sparse_weights(1, [3, 3], place))
+    assert "out of range" in opcast_command("inspect", tmp_path / "m.onnx", status=2).stderr
 
 
 @pytest.mark.parametrize(

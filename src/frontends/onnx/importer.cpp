@@ -45,12 +45,14 @@ int64_t opset_of(const FileNode& node, const Opsets& opsets, const Opsets& of_mo
   return 1;
 }
 
-void bind_attributes(Call& c) {
+void bind_attributes(Call& c, Expansion& expansion) {
   for (const FileAttribute& attribute : c.node.attributes) {
+    expansion.count(attribute);
     if (attribute.reference.empty()) {
       c.bound[attribute.name] = {&attribute, &c.scope};
     } else if (c.scope.arguments().contains(attribute.reference)) {
       c.bound[attribute.name] = c.scope.arguments().at(attribute.reference);
+      expansion.count(*c.bound[attribute.name].attribute);
     }
   }
   for (const auto& [name, bound] : c.bound) {
@@ -144,6 +146,7 @@ Values Importer::import_subgraph(const BoundAttribute& attribute, const Values& 
 
 Values Importer::enter(const FileGraph& graph, Scope& scope, const Values& arguments) {
   const Level level(*this, graph);
+  expansion_.count(graph);
   for (const Declaration& input : graph.inputs) scope.bind(input.name, {});
   for (const Weight& weight : graph.weights) scope.bind(weight.name, {.weight = &weight});
   for (size_t i = 0; i < arguments.size(); ++i) {
@@ -184,10 +187,7 @@ Value Importer::value_of(const std::string& name, const Scope& scope) {
 }
 
 OriginPtr Importer::origin_of(const FileNode& node) {
-  if (++nodes_ > kMostNodes) {
-    throw FormatError(cat("it expands past the limit of ", kMostNodes, " nodes"));
-  }
-  const auto origin = std::make_shared<const Origin>(Origin{.call = nodes_,
+  const auto origin = std::make_shared<const Origin>(Origin{.call = expansion_.count(node),
                                                             .op = qualified_name(node),
                                                             .name = node.name,
                                                             .module = module_of(node),
@@ -222,7 +222,7 @@ void Importer::import_node(const FileGraph& graph, const FileNode& node, Scope& 
 Values Importer::results_of(const FileGraph& graph, Call& c) {
   const FileNode& node = c.node;
   while (!c.inputs.empty() && !c.inputs.back()) c.inputs.pop_back();
-  bind_attributes(c);
+  bind_attributes(c, expansion_);
   if (!model_.functions.empty()) {
     const auto function =
         model_.functions.find(function_key(node.domain, node.op_type, node.overload));
@@ -252,6 +252,7 @@ Values Importer::call_function(const FileFunction& function, const Call& c) {
   BoundAttributes arguments = c.bound;
   Scope scope(function.opsets, arguments);
   for (const FileAttribute& fallback : function.defaults) {
+    expansion_.count(fallback);
     arguments.emplace(fallback.name, BoundAttribute{&fallback, &scope});
   }
   return enter(function.body, scope, c.inputs);

@@ -11,6 +11,7 @@
 
 #include "driver/front_end.h"
 #include "frontends/onnx/call.h"
+#include "frontends/onnx/expansion.h"
 #include "frontends/onnx/known_sizes.h"
 
 namespace opcast::onnx {
@@ -60,7 +61,7 @@ class Scope {
 class Importer {
  public:
   Importer(const Model& model, const FrontEndOptions& options, Builder& b)
-      : model_(model), options_(options), b_(b) {}
+      : model_(model), options_(options), b_(b), expansion_(model) {}
 
   // Builds the model's graph. A null input takes its initializer. Throws UnsupportedError.
   Values import_model(const Values& inputs);
@@ -93,6 +94,7 @@ class Importer {
   const Model& model_;
   const FrontEndOptions& options_;
   Builder& b_;
+  Expansion expansion_;
   KnownSizes known_sizes_;
   std::vector<Refusal> refusals_;
   std::map<std::string, Dim> named_sizes_;
@@ -100,7 +102,6 @@ class Importer {
   std::map<const FileGraph*, std::unordered_map<std::string_view, const DeclaredType*>> declared_;
   std::vector<const FileGraph*> open_graphs_;
   std::unordered_set<const FileNode*> reported_;
-  int64_t nodes_ = 0;
   int fork_trials_ = 0;
   int forks_kept_ = 0;
 };

@@ -169,7 +169,7 @@ class Reader {
       if (field == 11) graph.inputs.push_back(read_declaration(message.message()));
       if (field == 12) graph.outputs.push_back(read_declaration(message.message()));
       if (field == 13) graph.intermediates.push_back(read_declaration(message.message()));
-      if (field == 15) graph.weights.push_back(read_sparse_tensor(message.message(), files_));
+      if (field == 15) graph.weights.push_back(read_sparse(message.message()));
     }
     --depth_;
   }
@@ -203,7 +203,7 @@ class Reader {
       if (field == 6) read_graph(message.message(), *(attribute.graph = make<FileGraph>()));
       if (field == 14) read_type(message.message(), *(attribute.type = make<DeclaredType>()));
       if (field == 21) attribute.reference = message.text();
-      if (field == 22) tensor = read_sparse_tensor(message.message(), files_);
+      if (field == 22) tensor = read_sparse(message.message());
     }
     if (attribute.name.empty()) throw FormatError("an attribute has no name");
     if (attribute.graph || attribute.type || !attribute.reference.empty()) return attribute;
@@ -243,6 +243,8 @@ class Reader {
     model.functions[key] = std::move(function);
   }
 
+  Weight read_sparse(Message message) { return read_sparse_tensor(message, files_, dense_bytes_); }
+
   template <typename T>
   static std::shared_ptr<T> make() {
     return std::make_shared<T>();
@@ -251,6 +253,7 @@ class Reader {
   DataFiles files_;
   int depth_ = 0;
   int64_t nodes_ = 0;
+  uint64_t dense_bytes_ = 0;
 };
 
 }  // namespace

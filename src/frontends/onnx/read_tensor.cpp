@@ -7,6 +7,7 @@
 #include "formats/limits.h"
 #include "formats/tensor_checks.h"
 #include "support/scan.h"
+#include "support/work_limit.h"
 #include "tensor/nibbles.h"
 #include "tensor/strided.h"
 
@@ -163,7 +164,7 @@ Weight read_tensor(Message message, DataFiles& files) {
   return weight;
 }
 
-Weight read_sparse_tensor(Message message, DataFiles& files) {
+Weight read_sparse_tensor(Message message, DataFiles& files, uint64_t& dense_bytes) {
   std::optional<Weight> values;
   std::optional<Weight> indices;
   Ints shape;
@@ -179,23 +180,25 @@ Weight read_sparse_tensor(Message message, DataFiles& files) {
   const Tensor& given = values->tensor;
   const size_t width = byte_size(given.dtype());
   const int64_t count = element_count(shape);
-  if (count * width > limits::kExpansion) {
-    throw FormatError(cat("a sparse tensor is past the limit of ", limits::kExpansion, " bytes"));
+  constexpr uint64_t kLimit = work_limit(limits::kExpansion);
+  dense_bytes += count * width;
+  if (dense_bytes > kLimit) {
+    throw FormatError(cat("its sparse tensors are past the limit of ", kLimit, " bytes in all"));
   }
   // The indices are either positions in the flattened tensor, or a row of coordinates for each.
-  const Ints strides = indices->tensor.rank() == 2 ? row_major_strides(shape) : Ints{1};
+  const Ints sizes = indices->tensor.rank() == 2 ? shape : Ints{count};
   const Ints places = indices->tensor.ints();
-  if (places.size() != given.numel() * strides.size()) {
+  if (places.size() != given.numel() * sizes.size()) {
     throw FormatError("a sparse tensor does not have one index for each value");
   }
   std::vector<std::byte> dense(count * width);
   for (int64_t i = 0; i < given.numel(); ++i) {
-    uint64_t position = 0;
-    for (size_t axis = 0; axis < strides.size(); ++axis) {
-      position += static_cast<uint64_t>(places[i * strides.size() + axis]) * strides[axis];
-    }
-    if (position >= static_cast<uint64_t>(count)) {
-      throw FormatError("an index of a sparse tensor is out of range");
+    int64_t position = 0;
+    for (size_t axis = 0; axis < sizes.size(); ++axis) {
+      const int64_t place = places[i * sizes.size() + axis];
+      if (place < 0 || place >= sizes[axis])
+        throw FormatError("an index of a sparse tensor is out of range");
+      position = position * sizes[axis] + place;
     }
     given.read(i, 1, dense.data() + position * width);
   }
