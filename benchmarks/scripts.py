@@ -1,6 +1,7 @@
 """Measures how `opcast convert` grows with the branches, loops and views of TorchScript code.
 
 Each kind of program is measured at several sizes. Ten times the work may take ten times as long.
+It also measures what `opcast inspect`, which tries every target, costs in conversions.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from measuring import describe_machine, find_opcast, print_table
 SAMPLE = Path(__file__).parents[1] / "tests/archives/torch-2.14/loop.scripted.pt"
 HEAD = "class Loop(Module):\n  def forward(self: __torch__.Loop, x: Tensor) -> Tensor:\n"
 MOST_SECONDS = 2
+LAYERS = 3000
 LOOP = "for i{} in range(torch.size(x, 0)):"
 
 
@@ -43,6 +45,10 @@ def views(count: int) -> list[str]:
     steps = ["torch.t(y)", "torch.unsqueeze(y, 0)", "torch.select(y, 0, 0)", "torch.t(y)"]
     chain = [f"y = {steps[i % len(steps)]}" for i in range(count)]
     return ["x = torch.mul(x, 2)", "y = x", *chain, "_0 = torch.add_(y, 1)"]
+
+
+def layers(count: int) -> list[str]:
+    return ["x = torch.add(torch.softmax(torch.gelu(x), 1), x)"] * count
 
 
 PROGRAMS: dict[str, tuple[Callable[[int], list[str]], list[int]]] = {
@@ -85,7 +91,10 @@ def main() -> int:
             for count in counts:
                 save_program(write(count), path)
                 seconds[f"{count:,} {name}"] = cpu_seconds("convert", path)
+        save_program(layers(LAYERS), path)
+        ratio = cpu_seconds("inspect", path) / cpu_seconds("convert", path)
     print_table("Scripted programs", ["program", "CPU time (s)"], list(seconds.items()))
+    print(f"\n`inspect` of {LAYERS:,} layers takes as long as {ratio:.1f} conversions.")
     return int(max(seconds.values()) > MOST_SECONDS)
 
 
