@@ -81,8 +81,10 @@ class Verifier {
     if (node.op == Op::Sizes) require(node.output().contents(), "it has no contents");
     // An empty optional has no operand to take its type from.
     if (!has_type_rule(node.op) || (node.op == Op::Optional && node.inputs.empty())) return;
-    const Types inferred =
-        infer_types(scratch_, node.op, node.inputs, node.attributes, node.regions);
+    Attributes attributes = node.attributes;
+    // Before opset 18, only the number of its outputs says how many equal parts a Split makes.
+    if (node.op == Op::Split && !node.input(1)) attributes.set("num_outputs", node.outputs.size());
+    const Types inferred = infer_types(scratch_, node.op, node.inputs, attributes, node.regions);
     require(node.regions.empty() || inferred.size() == node.outputs.size(),
             "its regions give the wrong number of results");
     for (size_t i = 0; i < std::min(inferred.size(), node.outputs.size()); ++i) {

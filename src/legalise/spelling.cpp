@@ -112,6 +112,7 @@ class Speller {
       case Op::MaxPool:
       case Op::AveragePool:
       case Op::LpPool:
+        if (opset_ < 22 && may_drop_last_window()) needs_opset(22, "drop a window in its padding");
         if (schema_.attribute("dilations") == nullptr &&
             all_ones(attributes().ints_or("dilations", {}))) {
           attributes().erase("dilations");
@@ -143,6 +144,19 @@ class Speller {
       default:
         return;
     }
+  }
+
+  // With ceil_mode, older opsets count a last window that starts past the input.
+  bool may_drop_last_window() const {
+    const Attributes& given = node_.attributes;
+    if (given.int_or("ceil_mode", 0) == 0) return false;
+    const Ints& kernel = given.at("kernel_shape").as_ints();
+    const Ints strides = given.ints_or("strides", Ints(kernel.size(), 1));
+    const Ints pads = given.ints_or("pads", Ints(2 * kernel.size(), 0));
+    for (size_t i = 0; i < kernel.size(); ++i) {
+      if (pads.at(kernel.size() + i) > kernel[i] - strides.at(i)) return true;
+    }
+    return false;
   }
 
   void check_control_flow() const {

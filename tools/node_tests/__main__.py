@@ -1,6 +1,6 @@
 """Moves ONNX's own node tests to other opsets, and runs the results in onnxruntime.
 
-python -m tools.node_tests [PATTERN] [--opset own 13 11] [--peer]
+python -m tools.node_tests [PATTERN] [--opset own 13 11] [--form FORM] [--peer]
 """
 
 from __future__ import annotations
@@ -9,16 +9,20 @@ import argparse
 import re
 import sys
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 from .cases import load_cases
-from .judge import by_opcast, by_version_converter, judge
+from .forms import FORMS
+from .judge import Mover, by_opcast, by_version_converter, judge
 
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("pattern", nargs="?", default="", help="of the tests' names")
     parser.add_argument("--opset", nargs="+", default=["own", "13", "11"])
+    parser.add_argument("--form", choices=FORMS, default="given")
+    parser.add_argument("--target", default="onnxruntime")
     parser.add_argument("--peer", action="store_true", help="use onnx.version_converter")
     parser.add_argument(
         "--expanded", action="store_true", help="take the tests that spell out a function instead"
@@ -31,7 +35,10 @@ def main() -> int:
         if re.search(arguments.pattern, case.name)
         and ("_expanded" in case.name) == arguments.expanded
     ]
-    move = by_version_converter if arguments.peer else by_opcast
+    cases = list(filter(None, map(FORMS[arguments.form], cases)))
+    move: Mover = (
+        by_version_converter if arguments.peer else partial(by_opcast, target=arguments.target)
+    )
     totals = {opset: Counter[str]() for opset in arguments.opset}
     for opset, verdicts in totals.items():
         for case in cases:

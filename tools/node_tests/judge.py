@@ -23,13 +23,13 @@ class Refused(Exception):
     pass
 
 
-def by_opcast(model: bytes, opset: int) -> bytes:
+def by_opcast(model: bytes, opset: int, target: str = "onnxruntime") -> bytes:
     with tempfile.TemporaryDirectory() as folder, warnings.catch_warnings():
         warnings.simplefilter("ignore", opcast.ExportWarning)
         source, result = Path(folder, "source.onnx"), Path(folder, "result.onnx")
         source.write_bytes(model)
         try:
-            opcast.convert(source, result, opset_version=opset)
+            opcast.convert(source, result, opset_version=opset, target=target)
         except (opcast.UnsupportedError, opcast.UsageError) as error:
             raise Refused(str(error)) from error
         return result.read_bytes()
@@ -44,7 +44,7 @@ def by_version_converter(model: bytes, opset: int) -> bytes:
 
 
 def judge(case: Case, opset: int, move: Mover) -> tuple[str, str]:
-    """ "right", "refused" or "bad", and the cause. A crash of the tool counts as bad."""
+    """Returns "right", "refused" or "bad", and the cause. A crash counts as bad."""
     try:
         moved = move(case.model, opset)
         model = onnx.load_from_string(moved)

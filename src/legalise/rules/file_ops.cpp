@@ -4,6 +4,7 @@
 #include "formulas/numerics.h"
 #include "formulas/windows.h"
 #include "legalise/positions.h"
+#include "legalise/ranges.h"
 #include "legalise/rewrites.h"
 
 namespace opcast {
@@ -94,9 +95,17 @@ Values unpool_by_scattering(const Rejected& at) {
   return {reshape(scatter_elements(zeros, flatten(at.input(1)), flatten(x), 0), at.type().shape)};
 }
 
-Values reshape_assuming_no_zero(const Rejected& at) {
+// Only an empty tensor can be given a size of 0.
+Values reshape_without_allowzero(const Rejected& at) {
   if (at.attributes().int_or("allowzero", 0) == 0 || at.input(1).contents() != nullptr) return {};
-  at.b.note(NoteKind::Ambiguity, "its sizes are known only at run time, and none is taken to be 0");
+  const Dim count = at.input(0).numel();
+  if (count == 0) {
+    const Value zero = at.b.integer(0, at.type().dtype);
+    return {emit(Op::Expand, {zero, maximum(at.input(1), 0)}, {}, at.type())};
+  }
+  if (may_be_zero(count)) {
+    at.b.note(NoteKind::Ambiguity, "its sizes are known only at run time, and none is taken as 0");
+  }
   return at.again(at.node.inputs, {});
 }
 
@@ -149,7 +158,7 @@ void add_file_ops_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::ReverseSequence, Tier::Decompose, reverse_by_gathering);
   rewrites.add(Op::GatherND, Tier::Respell, gather_nd_without_batch);
   rewrites.add(Op::MaxUnpool, Tier::Decompose, unpool_by_scattering);
-  rewrites.add(Op::Reshape, Tier::Approximate, reshape_assuming_no_zero);
+  rewrites.add(Op::Reshape, Tier::Approximate, reshape_without_allowzero);
   rewrites.add(Op::Softsign, Tier::Decompose,
                [](const Rejected& at) { return Values{at.input(0) / (abs(at.input(0)) + 1)}; });
   rewrites.add(Op::DFT, Tier::Decompose, inverse_by_forward);

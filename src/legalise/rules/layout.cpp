@@ -184,15 +184,21 @@ Values pad_axis_by_axis(const Rejected& at) {
   const Dims amounts = elements_as_dims(at.input(1));
   const std::string mode = at.attributes().string_or("mode", "constant");
   for (int64_t axis = 0; axis < x.rank(); ++axis) {
-    const Dim& before = amounts[static_cast<size_t>(axis)];
-    const Dim& after = amounts[static_cast<size_t>(axis + x.rank())];
-    if (before == 0 && after == 0) continue;
-    require(!known_lt(before, 0) && !known_lt(after, 0), "the padding is negative");
+    const Dim& first = amounts[static_cast<size_t>(axis)];
+    const Dim& last = amounts[static_cast<size_t>(axis + x.rank())];
+    const Dim before = max(first, 0);
+    const Dim after = max(last, 0);
+    if (first == 0 && last == 0) continue;
+    // A negative amount crops: after a fill is added, but before copies are.
+    const auto cropped = [&](Value y) {
+      if (before == first && after == last) return y;
+      return narrow(y, axis, before - first, y.dim(axis) - (before - first) - (after - last));
+    };
     if (mode == "constant") {
       const Value fill = at.input(2) ? at.input(2) : at.b.integer(0, x.dtype());
-      x = pad_with_fill(x, axis, before, after, fill);
+      x = cropped(pad_with_fill(x, axis, before, after, fill));
     } else {
-      x = pad_with_copies(x, axis, before, after, mode);
+      x = pad_with_copies(cropped(x), axis, before, after, mode);
     }
   }
   return {x};

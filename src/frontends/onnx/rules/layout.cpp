@@ -135,6 +135,17 @@ Values sliced(const Call& c) {
   return emit_sized(Op::Slice, {x, starts, ends, c.b.ints(*fixed), steps});
 }
 
+// Takes off what the negative ones of `pads` stand for.
+Value cropped(Value x, const Ints& pads) {
+  for (int64_t axis = 0; axis < std::ssize(pads) / 2; ++axis) {
+    const Dim before = max(-Dim(pads[axis]), 0);
+    const Dim left = x.dim(axis) - before - max(-Dim(pads[axis + x.rank()]), 0);
+    require(!known_lt(left, 0), "it crops more than there is");
+    if (left != x.dim(axis)) x = narrow(x, axis, before, left);
+  }
+  return x;
+}
+
 Values padded(const Call& c) {
   const Value x = c[0];
   Value amounts = required_list(c, 1, "pads");
@@ -145,13 +156,16 @@ Values padded(const Call& c) {
     };
     amounts = concat({side(0), side(axes.dim(0))}, 0);
   }
+  require(!known_different(amounts.dim(0), 2 * x.rank()), "it needs two amounts for each axis");
+  const Ints pads = amounts.constant() != nullptr ? amounts.constant()->ints() : Ints();
+  if (!pads.empty()) amounts = maximum(amounts, 0);
   if (c.attributes.string_or("mode", "constant") != "constant")
-    return emit_sized(Op::Pad, {x, amounts}, c.only({"mode"}));
+    return emit_sized(Op::Pad, {cropped(x, pads), amounts}, c.only({"mode"}));
   const Attribute* value = c.attributes.find("value");
   const Value fill = value != nullptr            ? c.b.scalar(value->as_float(), x.dtype())
                      : c[2] && c[2].numel() != 0 ? as_scalar(c[2])
                                                  : Value();
-  return emit_sized(Op::Pad, {x, amounts, fill});
+  return {cropped(emit_sized(Op::Pad, {x, amounts, fill}).front(), pads)};
 }
 
 Values centred(const Call& c) {
