@@ -13,7 +13,7 @@
 
 namespace opcast::onnx {
 
-// How much a file may ask of opcast, besides formats/limits.h. docs/onnx-input.md lists them.
+// How much a file may ask of opcast, besides formats/limits.h. docs/onnx.md lists them.
 inline constexpr int kDeepestGraph = 64;            // of subgraphs and calls of functions together
 inline constexpr int64_t kMostFields = 30'000'000;  // of protobuf, apart from the weights' elements
 inline constexpr int64_t kMostNodes = 2'000'000;    // with each function expanded

@@ -1,4 +1,5 @@
-// The integer convolutions and products, for targets that take them only between quantisers.
+// The integer convolutions and products, for targets that take them only between quantisers, and
+// the quantisers that an opset or a target lacks.
 #include "formulas/windows.h"
 #include "legalise/rewrites.h"
 
@@ -77,6 +78,53 @@ Values quantise_by_range(const Rejected& at) {
   return {cast(levels, DType::U8), scale, cast(zero, DType::U8)};
 }
 
+// Applies `formula` to the elements, and to the scale and the zero point of each, all in float32.
+Value by_element(const Rejected& at, Value x, Value (*formula)(Value x, Value scale, Value zero)) {
+  const Dims shape = x.shape();
+  Value scale = cast(at.input(1), DType::F32);
+  Value zero = at.input(2) ? cast(at.input(2), DType::F32) : Value();
+  if (scale.rank() == 0) return formula(x, scale, zero);
+  const int64_t axis = wrap_axis(at.attributes().int_or("axis", 1), x.rank());
+  const int64_t block = at.attributes().int_or("block_size", 0);
+  const bool has_whole_blocks = block != 0 && scale.dim(axis) * block == shape[axis];
+  if (has_whole_blocks) {
+    Dims blocks = shape;
+    blocks[axis] = block;
+    blocks.insert(blocks.begin() + axis, scale.dim(axis));
+    x = reshape(x, blocks);
+  }
+  const auto lined_up = [&](Value each) {
+    if (block == 0) return unsqueeze(each, axis_range(1, x.rank() - axis));
+    return has_whole_blocks ? unsqueeze(each, {axis + 1})
+                            : gather(each, iota(at.b, shape[axis]) / block, axis);
+  };
+  return reshape(formula(x, lined_up(scale), zero ? lined_up(zero) : zero), shape);
+}
+
+// A weight keeps a plain DequantizeLinear, without which it would be stored as floats.
+Values dequantise_by_arithmetic(const Rejected& at) {
+  Value x = at.input(0);
+  if (!is_integer(x.dtype()) && !is_4bit(x.dtype())) return {};
+  if (is_4bit(x.dtype())) x = cast(x, DType::I8);
+  const bool is_weight = x.constant() != nullptr && byte_size(x.dtype()) == 1 &&
+                         at.input(1).rank() > 0 && at.has(Op::DequantizeLinear, x.dtype());
+  x = is_weight ? emit(Op::DequantizeLinear, {x, at.b.scalar(1, DType::F32)}) : cast(x, DType::F32);
+  const Value y = by_element(at, x, [](Value steps, Value scale, Value zero) {
+    return (zero ? steps - zero : steps) * scale;
+  });
+  return {cast(y, at.type().dtype)};
+}
+
+Values quantise_by_arithmetic(const Rejected& at) {
+  const DType dtype = at.type().dtype;
+  if (!is_integer(dtype) || is_4bit(dtype) || at.input(0).dtype() != DType::F32) return {};
+  const Value steps = by_element(at, at.input(0), [](Value x, Value scale, Value zero) {
+    const Value rounded = unary(Op::Round, x / scale);
+    return zero ? rounded + zero : rounded;
+  });
+  return {cast(clamp(steps, lowest_integer(dtype), highest_integer(dtype)), dtype)};
+}
+
 }  // namespace
 
 void add_integer_layers_rewrites(LegalRewrites& rewrites) {
@@ -85,6 +133,8 @@ void add_integer_layers_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::ConvInteger, Tier::Detour, convolution_of_centred);
   rewrites.add(Op::MatMulInteger, Tier::Detour, product_of_centred);
   rewrites.add(Op::DynamicQuantizeLinear, Tier::Detour, quantise_by_range);
+  rewrites.add(Op::DequantizeLinear, Tier::Detour, dequantise_by_arithmetic);
+  rewrites.add(Op::QuantizeLinear, Tier::Detour, quantise_by_arithmetic);
 }
 
 }  // namespace opcast

@@ -9,6 +9,15 @@ namespace {
 
 Value unless_empty(Value x) { return x && x.numel() != 0 ? x : Value(); }
 
+// Older opsets say "bilinear" and "bicubic".
+std::string interpolation_of(const Call& c, const char* otherwise) {
+  std::string mode = c.attributes.string_or("mode", otherwise);
+  if (mode.starts_with("bi")) mode.erase(0, 2);
+  if (mode != "nearest" && mode != "linear" && mode != "cubic")
+    throw IllTyped(cat("it has no mode '", mode, "'"));
+  return mode;
+}
+
 // Upsample, and Resize in opset 10. Its nearest pixel is the one before when it enlarges, and the
 // one after when it shrinks.
 Values resized_from_corner(const Call& c) {
@@ -17,12 +26,12 @@ Values resized_from_corner(const Call& c) {
       listed == nullptr ? c[1]
                         : c.b.constant(Tensor::from_floats(
                               DType::F32, {std::ssize(listed->as_floats())}, listed->as_floats()));
-  const bool is_nearest = c.attributes.string_or("mode", "nearest") == "nearest";
+  const std::string mode = interpolation_of(c, "nearest");
+  const bool is_nearest = mode == "nearest";
   const auto resize = [&](Value x, Value factors, const char* rounding) {
     const Tensor* fixed = factors.constant();
     if (fixed != nullptr && fixed->floats() == Floats(x.rank(), 1)) return x;
-    Attributes attributes = {{"mode", is_nearest ? "nearest" : "linear"},
-                             {"coordinate_transformation_mode", "asymmetric"}};
+    Attributes attributes = {{"mode", mode}, {"coordinate_transformation_mode", "asymmetric"}};
     if (is_nearest) attributes.set("nearest_mode", rounding);
     return emit_sized(Op::Resize, {x, Value(), factors}, attributes).front();
   };
@@ -35,6 +44,7 @@ Values resized(const Call& c) {
   if (c.opset < kCoordinatesOpset) return resized_from_corner(c);
   const Value x = c[0];
   Attributes attributes = c.attributes;
+  if (attributes.has("mode")) attributes.set("mode", interpolation_of(c, ""));
   const bool crops =
       attributes.string_or("coordinate_transformation_mode", "") == "tf_crop_and_resize";
   Value region = crops ? unless_empty(c[1]) : Value();
@@ -63,8 +73,7 @@ Values resized(const Call& c) {
 
 Values grid_sampled(const Call& c) {
   Attributes attributes = c.attributes;
-  const std::string mode = attributes.string_or("mode", "linear");
-  attributes.set("mode", mode.starts_with("bi") ? mode.substr(2) : mode);
+  attributes.set("mode", interpolation_of(c, "linear"));
   return emit_sized(Op::GridSample, c.inputs, attributes);
 }
 

@@ -14,8 +14,27 @@ void check_bias(Value bias, Value result) {
           "it needs one bias for each channel");
 }
 
+// ONNX's text, its shape inference and onnxruntime each size a ConvTranspose with auto_pad
+// differently. This states onnxruntime's padding, which does not depend on the input's sizes.
+void state_spread_padding(const Call& c, Attributes& attributes) {
+  const std::string rule = attributes.string_or("auto_pad", "");
+  if (rule.empty() || attributes.has("output_shape")) return;
+  const Dims shape = infer_types(c.b.graph(), c.op(), c.inputs, attributes).front().shape;
+  attributes.erase("auto_pad");
+  const Dims kernel = trailing_sizes(c[1], std::ssize(shape) - 2);
+  Sliding sliding = Sliding::from(attributes, static_values(kernel));
+  const Ints extra = attributes.ints_or("output_padding", Ints(kernel.size(), 0));
+  for (int64_t i = 0; i < sliding.rank(); ++i) {
+    const int64_t total = max(Dim(sliding.extent(i)) + extra[i] - sliding.strides[i], 0).value();
+    sliding.before[i] = rule == "SAME_UPPER" ? total / 2 : total - total / 2;
+    sliding.after[i] = total - sliding.before[i];
+  }
+  attributes.set("pads", sliding.attributes().at("pads"));
+}
+
 Values convolved(const Call& c) {
   Attributes attributes = window_attributes(c);
+  if (c.op() == Op::ConvTranspose) state_spread_padding(c, attributes);
   // Some exporters give the batch and the channels too.
   if (Ints sizes = attributes.ints_or("output_shape", {});
       std::ssize(sizes) == c[0].rank() && sizes.size() > 2) {
@@ -38,10 +57,30 @@ Value in_column_major_order(Value positions, Value x) {
   return result;
 }
 
+// With a stride longer than the window, auto_pad can be negative. Most kernels then fail, so the
+// input is cropped by that amount first.
+Value without_negative_padding(Value x, const Attributes& attributes) {
+  const std::string rule = attributes.string_or("auto_pad", "");
+  if (rule.empty()) return x;
+  const Dims shape = infer_types(x.builder().graph(), Op::MaxPool, {x}, attributes).front().shape;
+  Attributes plain = attributes;
+  for (const char* name : {"auto_pad", "ceil_mode"}) plain.erase(name);
+  const Sliding sliding = Sliding::from(plain, plain.at("kernel_shape").as_ints());
+  for (int64_t i = 0; i < sliding.rank(); ++i) {
+    if (sliding.extent(i) >= sliding.strides[i]) continue;
+    const Dim size = x.dim(i + 2);
+    const Dim spare = max(size - (shape[i + 2] - 1) * sliding.strides[i] - sliding.extent(i), 0);
+    const Dim start = floor_div(rule == "SAME_UPPER" ? spare : max(spare - 1, 0), 2);
+    if (spare != 0) x = narrow(x, i + 2, start, size - spare);
+  }
+  return x;
+}
+
 Values pooled(const Call& c) {
   Attributes attributes = window_attributes(c);
   attributes.erase("storage_order");
-  if (!c.wants(1)) return emit_sized(c.op(), c.inputs, attributes);
+  if (!c.wants(1))
+    return emit_sized(c.op(), {without_negative_padding(c[0], attributes)}, attributes);
   Types types = infer_types(c.b.graph(), Op::MaxPool, c.inputs, attributes);
   types.push_back({DType::I64, types.front().shape});
   Values results = c.b.emit_typed(Op::MaxPool, c.inputs, attributes, types);

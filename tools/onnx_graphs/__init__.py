@@ -1,0 +1,1 @@
+"""Random ONNX graphs, moved to random opsets and compared with themselves in onnxruntime."""
