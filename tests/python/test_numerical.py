@@ -153,7 +153,7 @@ def test_ctc_loss():
         return F.ctc_loss(x.log_softmax(2), labels, (12, 9, 2), (4, 0, 3), reduction="none")
 
     labels = torch.tensor([[1, 1, 2, 3], [2, 2, 2, 2], [3, 1, 3, 1]])
-    check(model, [(noise(12, 3, 4), labels)], notes=["capture"])
+    check(model, [(noise(12, 3, 4), labels)])
 
 
 @pytest.mark.parametrize("opset", [11, 17, 20])

@@ -237,6 +237,7 @@ def test_suppression_leaves_inverted_boxes_alone(dtype):
     inputs = [(corners.to(dtype), scores.to(dtype)) for corners, scores in inputs]
     dynamic = {0: {0: "boxes"}, 1: {0: "boxes"}}
     check(lambda b, s: torchvision.ops.nms(b, s, 0.2), inputs, dynamic=dynamic, notes=None)
+    check(lambda b, s: torchvision.ops.nms(b, s, 0.2), inputs[:1], notes=None)
 
 
 @pytest.mark.parametrize("opset", [11, None])

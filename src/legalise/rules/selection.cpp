@@ -124,16 +124,24 @@ Values non_zero_by_sorting(const Rejected& at) {
   return {stack(coordinates, 0)};
 }
 
-// For the form that lowering emits: one image and class, ordered corners, and no limits.
+// Whether the limit on the number of picks can never be reached.
+bool allows_every_box(Value most, const Dim& count) {
+  if (!most) return false;
+  if (constant_number(most).value_or(0) >= INT32_MAX) return true;
+  return most.contents() != nullptr && known_le(count, most.contents()->front());
+}
+
+// For one image and class, with boxes given by their corners and no limits.
 Values suppress_box_by_box(const Rejected& at) {
   const Dim count = at.input(0).dim(1);
   if (at.input(0).dim(0) != 1 || at.input(1).dim(1) != 1 || !at.input(3) || at.input(4)) return {};
-  const double most = at.input(2) ? constant_number(at.input(2)).value_or(0) : 0;
-  if (at.attributes().int_or("center_point_box", 0) != 0 || most < INT32_MAX) return {};
+  if (at.attributes().int_or("center_point_box", 0) != 0) return {};
+  if (!allows_every_box(at.input(2), count)) return {};
   const Value order = top_k(flatten(at.input(1)), count, 0).second;
   const Value boxes = take(squeeze(at.input(0), {0}), order, 0);
-  const Value low = narrow(boxes, 1, 0, 2);
-  const Value high = narrow(boxes, 1, 2, 2);
+  // ONNX takes either pair of opposite corners.
+  const Value low = minimum(narrow(boxes, 1, 0, 2), narrow(boxes, 1, 2, 2));
+  const Value high = maximum(narrow(boxes, 1, 0, 2), narrow(boxes, 1, 2, 2));
   const auto area = [](Value sides) { return select(sides, 1, 0) * select(sides, 1, 1); };
   const Value areas = area(high - low);
   const auto step = [&](Value i, const Values& kept) {
