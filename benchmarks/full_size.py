@@ -58,12 +58,14 @@ def passes_at(name: str, opsets: list[str], pretrained: bool) -> int:
                     opset_version=None if opset == "default" else int(opset),
                     dynamic_shapes=reference.dynamic_shapes,
                 )
+                nodes = len(onnx.load(path, load_external_data=False).graph.node)
                 largest, outside = compare(reference, outputs, path)
         except Exception as error:
             print(f"{row}  FAIL: {error}", flush=True)
             continue
         verdict = f"FAIL: {outside} values outside the tolerance" if outside else "pass"
-        print(f"{row}  notes {len(program.notes)}  max error {largest:.1e}  {verdict}", flush=True)
+        facts = f"nodes {nodes:4}  notes {len(program.notes)}  max error {largest:.1e}"
+        print(f"{row}  {facts}  {verdict}", flush=True)
         passed += not outside
     return passed
 

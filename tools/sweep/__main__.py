@@ -23,7 +23,8 @@ def _print_table(counts: dict[str, Counter[str]], columns: Sequence[str]) -> Non
 
 def _remarks(outcome: Outcome) -> list[str]:
     fallback = outcome.fallback and f"fell back: {outcome.fallback}"
-    return [text for text in (outcome.details, fallback, *outcome.notes) if text]
+    fixed = outcome.fixed_axis and f"with a fixed axis: {outcome.fixed_axis}"
+    return [text for text in (outcome.details, fixed, fallback, *outcome.notes) if text]
 
 
 def main() -> int:
@@ -55,6 +56,7 @@ def main() -> int:
         count = counts[architecture.task]
         count[outcome.verdict] += 1
         count["fell back"] += bool(outcome.fallback)
+        count["with a fixed axis"] += bool(outcome.fixed_axis)
         count["with a note"] += bool(outcome.notes)
         sizes[architecture.name] = outcome.largest_calls
         if arguments.verbose or _remarks(outcome):
@@ -62,7 +64,7 @@ def main() -> int:
             print(line, flush=True)
     if arguments.largest:
         print_largest(sizes.items(), arguments.largest)
-    columns = VERDICTS if arguments.archives else (*VERDICTS[:-1], "fell back")
+    columns = VERDICTS if arguments.archives else (*VERDICTS[:-1], "with a fixed axis", "fell back")
     _print_table(counts, (*columns, "with a note"))
     return int(any(count["bad"] or count["crashed"] for count in counts.values()))
 

@@ -1,6 +1,6 @@
 """What the sweep needs to know about a model."""
 
-from collections.abc import Callable, Container, Mapping
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
@@ -54,6 +54,15 @@ class Architecture:
             {index: axis for index, axis in enumerate(given.shape) if isinstance(axis, str)}
             for given in self.inputs
         )
+
+    def dynamic_in(self, shapes: Sequence[Sequence[object]]) -> set[str]:
+        """The axes that are no plain number in the input shapes of a file."""
+        return {
+            axis
+            for axes, shape in zip(self.dynamic_shapes(), shapes, strict=True)
+            for index, axis in axes.items()
+            if not isinstance(shape[index], int)
+        }
 
     def prepared(self) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
         """A seeded model in which every layer shows in the output, and its example."""
