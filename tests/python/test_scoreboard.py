@@ -1,6 +1,7 @@
 """A seeded slice of PyTorch's operator database, and the scoreboard's own judgement."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -19,6 +20,8 @@ OPSETS = (7, 11, 18, None)
 # Each must be refused for this reason. Remove one when it starts to pass.
 KNOWN_REFUSALS = {
     Case("linalg.ldl_solve", "float64", 0): "no rule for aten::linalg_ldl_solve",
+    Case("linalg.eigh", "float32", 0): "differs between PyTorch's own kernels",
+    Case("svd", "float32", 0): "differs between PyTorch's own kernels",
     Case("linalg.svd", "float32", 0): "differs between PyTorch's own kernels",
     Case("nn.functional.upsample_bilinear", "uint8", 0): "depends on the processor",
 }
@@ -29,6 +32,11 @@ def cache(tmp_path_factory):
     return Cache(tmp_path_factory.mktemp("scoreboard"))
 
 
+def seeded_slice(cache, count, *, dynamic, seed):
+    chosen = choose_cases(cache.operators(), ".*", DTYPES, 1, dynamic=dynamic, seed=seed)[:count]
+    return [case for case in chosen if replace(case, dynamic=False) not in KNOWN_REFUSALS]
+
+
 def captured(case, cache):
     capture(case, cache)
     return bool(cache.load(case).runs)
@@ -36,8 +44,8 @@ def captured(case, cache):
 
 @pytest.mark.parametrize(("count", "dynamic", "opsets"), [(150, False, OPSETS), (80, True, [13])])
 def test_a_seeded_slice_is_right_without_a_fallback(cache, count, dynamic, opsets):
-    chosen = choose_cases(cache.operators(), ".*", DTYPES, 1, dynamic=dynamic, seed=2)[:count]
-    outcomes = [score_live(case, opsets) for case in chosen if case not in KNOWN_REFUSALS]
+    chosen = seeded_slice(cache, count, dynamic=dynamic, seed=2)
+    outcomes = [score_live(case, opsets) for case in chosen]
     scores = [each for outcome in outcomes if not isinstance(outcome, str) for each in outcome]
     assert len(scores) > count * len(opsets) / 3
     assert [each for each in scores if each.verdict != Verdict.RIGHT or each.fallback] == []
@@ -45,8 +53,8 @@ def test_a_seeded_slice_is_right_without_a_fallback(cache, count, dynamic, opset
 
 @pytest.mark.parametrize(("count", "dynamic", "opsets"), [(30, False, OPSETS), (15, True, [13])])
 def test_a_seeded_slice_of_archives_is_right(cache, count, dynamic, opsets):
-    chosen = choose_cases(cache.operators(), ".*", DTYPES, 1, dynamic=dynamic, seed=1)[:count]
-    cases = [case for case in chosen if case not in KNOWN_REFUSALS and captured(case, cache)]
+    chosen = seeded_slice(cache, count, dynamic=dynamic, seed=1)
+    cases = [case for case in chosen if captured(case, cache)]
     assert len(cases) > count / 3
     scores = [score(case, opset, cache) for case in cases for opset in opsets]
     assert [each for each in scores if each.verdict != Verdict.RIGHT] == []
