@@ -7,6 +7,7 @@ import onnx
 import pytest
 import torch
 from command_line import json_of, opcast_command
+from harness import export
 from lowered import Mlp, Residual, batches, relative_error
 from torch import nn
 
@@ -131,3 +132,17 @@ def test_partition_calibrates_on_inner_tensors(convnet, tmp_path):
     for path in (tmp_path / "bundle").glob("*.onnx"):
         assert "QuantizeLinear" in {node.op_type for node in onnx.load(path).graph.node}
     assert "no module" in opcast_command(*words, "--keep-precision", "nothing", status=2).stderr
+
+
+@pytest.mark.parametrize("in_branch", [False, True])
+def test_verify_sees_an_overflow_that_the_cpu_provider_hides(in_branch):
+    def scaled(x):
+        return ((x * 300).abs() + 1) * 0.001
+
+    def model(x):
+        return torch.cond(x.amax() > 0, scaled, torch.neg, (x,)) if in_branch else scaled(x)
+
+    x = torch.full((4, 8), 400.0)
+    with pytest.raises(opcast.VerificationError, match="NaN or infinite"):
+        export(model, (x,), precision="float16", verify=True, fallback=None)
+    export(model, (x / 400,), precision="float16", verify=True, fallback=None)

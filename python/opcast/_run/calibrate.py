@@ -1,4 +1,4 @@
-"""What the command runs for --calibration: DATA MODEL ANSWER progress|quiet BUNDLE, which may be empty."""
+"""What the command runs for --calibration: DATA MODEL ANSWER progress|quiet BUNDLE (or "")."""
 
 from __future__ import annotations
 

@@ -7,13 +7,10 @@ module's errors added, which shows how much of them reaches the outputs.
 
 from __future__ import annotations
 
-import contextlib
 import math
-import os
-import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,13 +21,14 @@ from .._options import PrecisionOptions, WriteOptions
 from .._run import sessions
 from .._run.program import Program
 from .divergence import _call_of, _operands, _origin_of
+from .edited_models import literal_session, load_proto
 from .rounding import relative_error
 
 # Compiles the model as it was for the file, but with these options.
 Baseline = Callable[[PrecisionOptions], _native.Compiled]
 
 _MOST_LISTED = 5
-# Each module costs a run, so on a large model only those with the largest errors of their own get one.
+# Each module costs a run, so on a large model only the likeliest get one.
 _FEWEST_TRIED = 8
 _SECONDS_FOR_MORE = 20
 _FLOAT_TYPES = (1, 10)  # TensorProto's float32 and float16
@@ -45,9 +43,7 @@ class ModuleCost:
 
 class _Graph:
     def __init__(self, model: str | bytes) -> None:
-        self.onnx = sessions.require_module("onnx", "finding the costly modules")
-        load = self.onnx.load_from_string if isinstance(model, bytes) else self.onnx.load
-        self.proto = load(model)
+        self.proto = load_proto(model, "finding the costly modules")
         graph = self.proto.graph
         self.outputs = [port.name for port in graph.output]
         self.types = {i.name: i.type.tensor_type for i in (*graph.value_info, *graph.output)}
@@ -91,16 +87,8 @@ class _Graph:
         self.proto.graph.output.add(name=tensor + _OWN)
 
     def add_input(self, name: str, like: str) -> None:
-        kind = self.types[like].elem_type
-        self.proto.graph.input.append(self.onnx.helper.make_tensor_value_info(name, kind, None))
-
-    @contextlib.contextmanager
-    def session(self) -> Iterator[Any]:
-        del self.proto.graph.value_info[:]
-        with tempfile.TemporaryDirectory(prefix="opcast-") as folder:
-            path = os.path.join(folder, "model.onnx")
-            self.onnx.save(self.proto, path, save_as_external_data=True, location="model.data")
-            yield sessions.open_session(path, optimize=False)
+        port = self.proto.graph.input.add(name=name)
+        port.type.tensor_type.elem_type = self.types[like].elem_type
 
 
 def _run(session: Any, feeds: Mapping[str, Any]) -> dict[str, Any]:
@@ -124,8 +112,7 @@ def _own_errors(
         lowered.cut(tensor)
         lowered.add_input(tensor, tensor)
         given[tensor] = exact[twin + _OWN]
-    with lowered.session() as session:
-        own = _run(session, given)
+    own = _run(literal_session(lowered.proto), given)
     return {
         twin: np.where(value == given[tensor], 0, value - given[tensor]).astype(np.float32)
         for tensor, twin in pairs.items()
@@ -156,7 +143,8 @@ def costly_modules(
         )
         plain[twin + "/error"] = np.zeros((), np.float32)
 
-    with wide.session() as session, np.errstate(all="ignore"):
+    session = literal_session(wide.proto)
+    with np.errstate(all="ignore"):
         exact = _run(session, plain)
         by_module: dict[str, dict[str, Any]] = defaultdict(dict)
         own_error: dict[str, float] = defaultdict(float)

@@ -17,6 +17,7 @@ from .._run.compare import Difference, compare
 from . import rounding
 from .costly_modules import Baseline, ModuleCost, costly_modules
 from .divergence import Divergence, Intermediate, _all_tensors, find_divergence
+from .edited_models import session_in_true_halves
 
 Feeds = dict[str, Any]
 # The flat outputs, and the final values of the inputs by position and of the states by name.
@@ -96,6 +97,8 @@ class Subject:
         self.mutated_inputs: list[str] = self.recorded("opcast.mutated_inputs", [])
         self.states: list[str] = self.recorded("opcast.states", [])
         self.precision: dict[str, Any] = self.recorded("opcast.precision", {})
+        if session is None and self.precision.get("precision") == "float16":
+            self.session = session_in_true_halves(model)
         self.all_inputs = [port.name for port in self.session.get_inputs()]
         self.inputs = [name for name in self.all_inputs if name not in self.states]
         self.outputs = [port.name for port in self.session.get_outputs()]

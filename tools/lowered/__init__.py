@@ -1,0 +1,1 @@
+"""Holds files of a lower precision to PyTorch. Run `python -m tools.lowered --help`."""
