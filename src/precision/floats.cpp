@@ -4,6 +4,7 @@
 #include <unordered_set>
 
 #include "builder/ops.h"
+#include "formulas/fits_half.h"
 #include "legalise/legality.h"
 #include "legalise/ranges.h"
 #include "precision/kept_modules.h"
@@ -69,10 +70,10 @@ bool is_unsafe_in_half(const Node& node) {
   }
 }
 
-// The legaliser spells these out in the half type; see Target::decomposes_in_half.
+// The legaliser spells these out in the half type, once they are marked.
 bool decomposes_in_half(const Node& node) {
   return node.op == Op::Attention || node.op == Op::Gelu || node.op == Op::RotaryEmbedding ||
-         node.op == Op::Einsum || node.op == Op::HardSwish || has_trait(node.op, kCopies);
+         node.op == Op::Einsum || node.op == Op::HardSwish;
 }
 
 void fold_casts(const PrecisionJob& job) {
@@ -92,6 +93,7 @@ class Narrower {
     needs_ = find_wide_values(job_, half_, weights_, masks);
     find_wide_weights();
     place_nodes();
+    mark_decomposed_nodes();
     const Values weights = choose_weights();
     retype(job_.graph,
            {.from = {DType::F32},
@@ -151,8 +153,8 @@ class Narrower {
       return false;
     }
     return legality_.has(node.op, half_) ||
-           (!legality_.has(node.op, DType::F32) && decomposes_in_half(node) &&
-            legality_.has(Op::Add, half_));
+           (!legality_.has(node.op, DType::F32) && legality_.has(Op::Add, half_) &&
+            (decomposes_in_half(node) || has_trait(node.op, kCopies)));
   }
 
   Side side_of(const Node& node) {
@@ -220,6 +222,13 @@ class Narrower {
         NoteKind::Precision,
         cat("the target ", job_.target.name, " has no ", half_, " ", *op_without_kernel_,
             ", so its weights are stored in ", half_, " and it computes in float32"));
+  }
+
+  void mark_decomposed_nodes() {
+    for_each_node(job_.graph.body, [&](const Node& node) {
+      if (!decomposes_in_half(node) || !is_narrow(node) || legality_.has(node.op, half_)) return;
+      node.output()->producer->attributes.set(kFitsHalf, 1);
+    });
   }
 
   // A weight that fits is stored narrow even for a node that computes in float32.

@@ -279,6 +279,20 @@ class Estimator {
     return base;
   }
 
+  // A sum of a few terms, as of a block's branches or a token's experts, is like so many Adds.
+  Magnitude of_sum(const Node& node) const {
+    constexpr double kLongestShortSum = 16;
+    Magnitude sum = like_operands(node);
+    const double terms = size_or(reduced_size(node), kLongestShortSum + 1);
+    if (terms > kLongestShortSum || is_square(node.input(0))) {
+      sum.kind = Kind::Statistic;
+    } else {
+      sum.peak *= std::sqrt(terms);
+      sum.typical *= std::sqrt(terms);
+    }
+    return sum;
+  }
+
   Magnitude of_clip(const Node& node) const {
     Magnitude result = like_operands(node);
     const Magnitude& x = of(node.input(0));
@@ -364,11 +378,12 @@ class Estimator {
       case Op::ReduceMean:
         if (is_square(x)) result.kind = Kind::Statistic;
         return result;
+      case Op::ReduceSum:
+        return of_sum(node);
       case Op::Exp:
       case Op::Sinh:
       case Op::Cosh:
       case Op::CumSum:
-      case Op::ReduceSum:
       case Op::ReduceProd:
       case Op::ReduceL1:
       case Op::ReduceL2:

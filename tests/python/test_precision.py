@@ -39,6 +39,24 @@ def test_an_ordinary_model_needs_no_cast(target):
     assert 1e-5 < program.weight_error < 5e-4
 
 
+@pytest.mark.parametrize("target", ["onnxruntime-cuda", "tensorrt", "onnx"])
+def test_attention_that_is_spelled_out_needs_no_cast(target):
+    def attend(x):
+        return nn.functional.gelu(nn.functional.scaled_dot_product_attention(x, x * 2, -x))
+
+    x = (torch.randn(2, 3, 7, 16),)
+    program = halved(attend, x, target=target, opset=17)
+    assert "Cast" not in op_types(program)
+    assert error_in_true_halves(program, attend, x) < 3e-3
+
+
+def test_a_short_sum_needs_no_cast():
+    def merge(x):
+        return (x.sum(1) * 2).relu()
+
+    assert "Cast" not in op_types(halved(merge, (torch.randn(5, 2, 8),)))
+
+
 def test_keep_io_types_costs_a_cast_at_each_end():
     model, x = Residual(), (torch.randn(2, 3, 8, 8),)
     program = halved(model, x, keep_io_types=True)

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import math
 import tempfile
 import warnings
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -70,11 +72,14 @@ def _export(model: Model, mode: str, target: str, path: Path) -> opcast.Program:
     options: dict[str, Any] = {"precision" if mode == "float16" else "quantize": mode}
     if mode == "int8-static":
         options["calibration"] = model.calibration
-    if target != "qnn":
-        options["dynamic_shapes"] = model.dynamic_shapes
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        return opcast.export(model.module, model.calibration[0], path, target=target, **options)
+        export = partial(opcast.export, model.module, model.calibration[0], path, target=target)
+        if target != "qnn":
+            # A few models fix an axis, whatever the precision.
+            with contextlib.suppress(opcast.UnsupportedError):
+                return export(dynamic_shapes=model.dynamic_shapes, **options)
+        return export(**options)
 
 
 def _outputs(model: Model, mode: str, path: Path, runner: Runner | None) -> list[Any]:

@@ -2,6 +2,7 @@
 #include <array>
 #include <optional>
 
+#include "formulas/fits_half.h"
 #include "legalise/casts.h"
 #include "legalise/ranges.h"
 #include "targets/check.h"
@@ -86,7 +87,7 @@ bool can_change_integer_dtype(const Rejected& at) {
 // These decompose into steps that a half type holds, and that its target may fuse again.
 bool stays_in_half(const Rejected& at) {
   const Op op = at.node.op;
-  return at.legality.target().decomposes_in_half &&
+  return (at.legality.target().decomposes_in_half || at.node.attributes.has(kFitsHalf)) &&
          (op == Op::Attention || op == Op::Gelu || op == Op::RotaryEmbedding || op == Op::Einsum ||
           op == Op::HardSwish);
 }
