@@ -66,8 +66,13 @@ Value zero_unless_misplaced(Value real, const Dim& queries) {
   const Value comes_first = equal(positions * 2, count * (count - 1));
   const Value is_whole = logical_or(equal(count, queries), equal(b.size(keys), queries));
   const Value is_misplaced = logical_not(logical_and(comes_first, is_whole));
-  return gather(b.constant(Tensor::from_ints(DType::I32, {1}, {0}), "padding_must_come_last"),
-                cast(is_misplaced, DType::I64), 0);
+  const Value index = cast(is_misplaced, DType::I64);
+  // The runtime's message gives the node's name, which comes from its module.
+  const OriginPtr attention = b.origin();
+  b.set_origin(std::make_shared<Origin>(Origin{.module = "padding_must_come_last"}));
+  const Value zero = gather(b.constant(Tensor::from_ints(DType::I32, {1}, {0})), index, 0);
+  b.set_origin(attention);
+  return zero;
 }
 
 Value group_query_attention(const Match& m) {

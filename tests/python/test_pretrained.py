@@ -146,7 +146,7 @@ def test_onnxruntime_genai_runs_the_folder(head_dim, is_shared, tmp_path):
 def test_fused_attention_rejects_padding_that_it_cannot_skip(tmp_path):
     saved(tmp_path, "AutoModelForCausalLM", "llama", **DECODER)
     opcast.export_pretrained(tmp_path / "model", tmp_path / "out", target="onnxruntime-genai")
-    with pytest.raises(Exception, match="out of data bounds"):
+    with pytest.raises(Exception, match="padding_must_come_last"):
         generate(tmp_path / "out", padded("left"), 1)
 
 
