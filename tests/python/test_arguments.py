@@ -180,7 +180,6 @@ def test_a_training_model_is_exported_for_inference_with_a_warning(net, image):
         {"example_outputs": None},
         {"_retain_param_name": True},
         {"export_modules_as_functions": True},
-        {"autograd_inlining": False},
         {"input_names": ["a", "b"]},
         {"dynamic_axes": {"misspelt": [0]}},
         {"custom_opsets": {"com.unused": 2}},

@@ -41,7 +41,8 @@ def recording_branches(branches: list[Branch]) -> Iterator[None]:
             caller = sys._getframe(1)
             file = caller.f_code.co_filename
             outcome: bool = original(value)
-            if threading.get_ident() == thread and is_users(file) and expression.free_symbols:
+            is_own = is_users(file) and caller.f_code.co_name != "guard"  # of torch.compile's
+            if threading.get_ident() == thread and is_own and expression.free_symbols:
                 held = expression if isinstance(value, torch.SymBool) else sympy.Ne(expression, 0)
                 origin = origin_at(file, caller.f_lineno)
                 branches.append(Branch(held if outcome else sympy.Not(held), origin, is_users=True))

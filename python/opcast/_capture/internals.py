@@ -136,11 +136,16 @@ def exporting_to_onnx(is_export: bool) -> Any:
 
 
 def registered_symbolics() -> set[str]:
-    """The ops that were given to `torch.onnx.register_custom_op_symbolic`."""
+    """The ops given to `torch.onnx.register_custom_op_symbolic`, other than by torchvision."""
     module = sys.modules.get("torch.onnx._internal.torchscript_exporter.registration")
     with contextlib.suppress(AttributeError):
         groups = module.registry._registry  # type: ignore[union-attr]
-        return {name for name, group in groups.items() if group._functions._overrides}
+        return {
+            name
+            for name, group in groups.items()
+            for function in group._functions._overrides.values()
+            if not str(getattr(function, "__module__", "")).startswith("torchvision.")
+        }
     return set()
 
 
