@@ -56,12 +56,12 @@ class Architecture:
         )
 
     def dynamic_in(self, shapes: Sequence[Sequence[object]]) -> set[str]:
-        """The axes that are no plain number in the input shapes of a file."""
-        return {
+        """The axes that are a plain number in none of the input shapes of a file."""
+        return set(self.sizes) - {
             axis
             for axes, shape in zip(self.dynamic_shapes(), shapes, strict=True)
             for index, axis in axes.items()
-            if not isinstance(shape[index], int)
+            if isinstance(shape[index], int)
         }
 
     def prepared(self) -> tuple[nn.Module, tuple[torch.Tensor, ...]]:
