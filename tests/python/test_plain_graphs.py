@@ -81,6 +81,25 @@ def test_a_cross_product_without_an_axis_notes_that_a_batch_may_be_3():
     check(lambda a, b: torch.cross(a, b, 1), inputs, dynamic=axes)
 
 
+def biased_attention(table):
+    def attend(x, distances, keep):
+        padding = torch.where(keep, 0, torch.full((), torch.finfo(x.dtype).min, dtype=x.dtype))
+        return F.scaled_dot_product_attention(x, x, x, table[distances] + padding)
+
+    return attend
+
+
+@pytest.mark.parametrize("opset", [13, 23])
+@pytest.mark.parametrize(("least", "is_guarded"), [(-9.0, False), (-1e35, True), (-math.inf, True)])
+def test_attention_is_guarded_only_if_its_mask_can_hide_every_key(least, is_guarded, opset):
+    keep = torch.tensor([[True, True, False], [False, False, False], [True, False, True]])
+    distances = torch.tensor([[1, 2, 0], [0, 0, 0], [2, 1, 1]])
+    x = torch.randn(1, 2, 3, 4)
+    model = biased_attention(torch.tensor([least, 1, 2]))
+    program = check(model, [(x, distances, keep)], opset=opset)
+    assert any(op.startswith("Reduce") for op in op_types(program)) == is_guarded
+
+
 def test_ties_need_no_loop():
     program = export(lambda x: (x.mode(), x.kthvalue(7), x.topk(5)), (torch.arange(40) % 3,))
     assert "Loop" not in op_types(program)

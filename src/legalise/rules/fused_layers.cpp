@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "legalise/known_elements.h"
 #include "legalise/rewrites.h"
 
 namespace opcast {
@@ -95,7 +96,8 @@ Values attention(const Rejected& at) {
   if (bias) scores = scores + bias;
   const Value result =
       matmul(unary(Op::Softmax, scores, {{"axis", 3}}), with_heads(at.input(2), heads));
-  if (!at.input(3)) return {result};
+  const Value mask = at.input(3);
+  if (!mask || (is_float(mask.dtype()) && !may_hold_minus_infinity(mask))) return {result};
   // Softmax gives NaN for a query that may see no key, where PyTorch gives zeros.
   const Value is_hidden = less(bias, -highest_float(bias.dtype()));
   const Value sees_a_key = reduce_any(logical_not(is_hidden), {-1}, true);

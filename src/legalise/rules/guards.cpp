@@ -3,6 +3,7 @@
 #include <limits>
 
 #include "formulas/marks.h"
+#include "legalise/known_elements.h"
 #include "legalise/legality.h"
 #include "legalise/ranges.h"
 
@@ -136,39 +137,10 @@ Values find_nan_first(const Rejected& at) {
   return {where(saw_nan, first_nan, run_on(at, where(is_nan(x), 0, x))[0])};
 }
 
-// False only if `x` is made by moving and choosing among constants, none of which holds `number`.
-bool may_hold(Value x, double number, int depth = 8) {
-  constexpr int64_t kMostToRead = 1 << 20;
-  if (const Tensor* constant = x.constant()) {
-    if (constant->numel() > kMostToRead) return true;
-    const Floats values = constant->floats();
-    return std::find(values.begin(), values.end(), number) != values.end();
-  }
-  const Node* node = x->producer;
-  if (node == nullptr || depth == 0) return true;
-  const auto operand_may = [&](size_t index) {
-    return may_hold(node->input(index), number, depth - 1);
-  };
-  switch (node->op) {
-    case Op::Reshape:
-    case Op::Squeeze:
-    case Op::Unsqueeze:
-    case Op::Transpose:
-    case Op::Expand:
-    case Op::Slice:
-    case Op::Gather:
-      return operand_may(0);
-    case Op::Where:
-      return operand_may(1) || operand_may(2);
-    default:
-      return true;
-  }
-}
-
 // Which queries may see some key; null if all surely may.
 Value queries_with_keys(Value mask) {
   const bool is_bool = mask.dtype() == DType::Bool;
-  if (!is_bool && !may_hold(mask, -kInfinity)) return {};
+  if (!is_bool && !may_hold_minus_infinity(mask)) return {};
   const Value visible = is_bool ? mask : logical_not(equal(mask, -kInfinity));
   const Value any = visible.rank() == 0 ? visible : reduce_any(visible, {-1}, true);
   return may_hold(any, 0) ? any : Value();
