@@ -77,6 +77,19 @@ def _calibrate(model: nn.Module, images: torch.Tensor) -> None:
         norm.momentum = 0.1
 
 
+def _load(model: nn.Module, repository: str) -> bool:
+    """Whether the repository's weights could be had."""
+    from huggingface_hub import hf_hub_download
+    from safetensors.torch import load_file
+
+    try:
+        model.load_state_dict(load_file(hf_hub_download(repository, "model.safetensors")))
+    except OSError as error:
+        print(f"{repository} cannot be had: {str(error).splitlines()[0]}")
+        return False
+    return True
+
+
 def _vision(name: str, small: bool, pretrained: bool) -> Reference:
     from torchvision import models
     from torchvision.models import convnext, resnet
@@ -93,15 +106,8 @@ def _vision(name: str, small: bool, pretrained: bool) -> Reference:
     else:
         model = models.get_model(name, **({"weights_backbone": None} if "deeplab" in name else {}))
     side = 64 if small else 224
-    is_pretrained = pretrained and name == "resnet50"
-    if is_pretrained:
-        from huggingface_hub import hf_hub_download
-        from safetensors.torch import load_file
-
-        model.load_state_dict(
-            load_file(hf_hub_download("timm/resnet50.a1_in1k", "model.safetensors"))
-        )
-    else:
+    is_pretrained = pretrained and name == "resnet50" and _load(model, "timm/resnet50.a1_in1k")
+    if not is_pretrained:
         _calibrate(model, torch.randn(4, 3, side, side))
     inputs: list[Inputs] = [(torch.randn(batch, 3, side, side),) for batch in (2, 3, 1)]
     return Reference(model, inputs, ({0: "batch"},), is_pretrained)
