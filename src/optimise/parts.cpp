@@ -128,7 +128,10 @@ Value simplify_slice(const Node& node, const Survey& survey) {
       return narrow(outer->whole, part->axis, outer->start + part->start, part->length);
     }
   }
-  const Node* inner = sole_use_of(node.input(0), Op::Slice);
+  // Strided slices never become one Split, so they gain nothing by sharing their operand.
+  const bool is_strided = node.input(4) && constant_ints(node.input(4)) != Ints{1};
+  const Node* inner =
+      is_strided ? node.input(0).produced_by(Op::Slice) : sole_use_of(node.input(0), Op::Slice);
   return inner ? merge_slices(*inner, node) : Value();
 }
 

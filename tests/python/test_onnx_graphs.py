@@ -89,6 +89,22 @@ def test_subgraphs_see_the_names_around_them(opset, tmp_path):
     check(model, tmp_path, *runs, opset=opset)
 
 
+def test_strided_slices_do_not_share_a_first_step(tmp_path):
+    model = parse(
+        """g (float[h,v] x) => (float[?,?] y) {
+            rows = Slice(x, zero, end, zero, two)
+            even = Slice(rows, zero, end, one, two)
+            odd = Slice(rows, one, end, one, two)
+            y = Concat<axis=1>(even, odd)
+        }""",
+        zero=[0],
+        one=[1],
+        two=[2],
+        end=[2**63 - 1],
+    )
+    assert len(check(model, tmp_path, {"x": floats(5, 7)}, opset=13).graph.node) == 3
+
+
 def test_scan_along_other_axes_and_backwards(tmp_path):
     model = parse(
         """g (float[2] first, float[2,t] x) => (float[2] last, float[2,t] y) {
