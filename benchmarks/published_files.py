@@ -35,6 +35,8 @@ MODES = ("int8-weights", "int4-weights", "int8-dynamic", "int8-static")
 class Published:
     path: Path
     runs: list[Feeds]
+    # Such a file magnifies rounding, so that onnxruntime's optimiser alone changes its results.
+    is_quantised: bool = False
 
 
 def minilm(file: str) -> Published:
@@ -50,7 +52,7 @@ def minilm(file: str) -> Published:
         ids = np.array([each.ids for each in encoded])
         mask = np.array([each.attention_mask for each in encoded])
         runs.append({"input_ids": ids, "attention_mask": mask, "token_type_ids": ids * 0})
-    return Published(Path(fetch(file)), runs)
+    return Published(Path(fetch(file)), runs, "quantized" in file)
 
 
 def piper() -> Published:
@@ -88,11 +90,13 @@ FILES: dict[str, Callable[[], Published]] = {
 }
 
 
-def results(path: Path, runs: list[Feeds]) -> list[Any]:
+def results(path: Path, file: Published) -> list[Any]:
     options = onnxruntime.SessionOptions()
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if file.is_quantised:
+        options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     session = onnxruntime.InferenceSession(path, options, ["CPUExecutionProvider"])
-    return [output for feeds in runs for output in session.run(None, feeds)]
+    return [output for feeds in file.runs for output in session.run(None, feeds)]
 
 
 def judge(file: Published, expected: list[Any], **options: Any) -> tuple[bool, str]:
@@ -101,7 +105,7 @@ def judge(file: Published, expected: list[Any], **options: Any) -> tuple[bool, s
         path = Path(folder) / "model.onnx"
         opcast.convert(file.path, path, **options)
         onnx.checker.check_model(path, full_check=True)
-        pairs = list(zip(results(path, file.runs), expected, strict=True))
+        pairs = list(zip(results(path, file), expected, strict=True))
         size = f"{path.stat().st_size / file.path.stat().st_size:.0%} of the size"
     alike = [(got, wanted) for got, wanted in pairs if got.shape == wanted.shape]
     error = max((float(np.abs(got - wanted).max()) for got, wanted in alike), default=np.nan)
@@ -122,11 +126,11 @@ def main() -> int:
     failures = 0
     for name in arguments.models:
         file = FILES[name]()
-        expected = results(file.path, file.runs)
+        expected = results(file.path, file)
         jobs: dict[str, dict[str, Any]] = {
             f"opset {opset}": {"opset_version": opset} for opset in arguments.opset
         }
-        for mode in () if name.endswith("int8") else arguments.quantize:
+        for mode in () if file.is_quantised else arguments.quantize:
             calibration = {"calibration": file.runs} if mode == "int8-static" else {}
             jobs[mode] = {"quantize": mode, **calibration}
         for label, options in jobs.items():
