@@ -5,7 +5,7 @@ JOBS ?= $(shell nproc)
 BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
-.PHONY: demo test install test-setup reference-models aliasing benchmark pretrained
+.PHONY: demo test install test-setup onnx-files reference-models aliasing benchmark pretrained
 
 demo: install
 	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
@@ -24,10 +24,18 @@ reference-models: test-setup
 aliasing: test-setup
 	$(RUN) python -m tools.aliasing --count 10000
 
+# ONNX files as input: ONNX's node tests, random graphs, and the files that others write.
+onnx-files: test-setup
+	$(RUN) python -m tools.node_tests
+	$(RUN) python -m tools.onnx_graphs
+	$(RUN) python -m benchmarks.peer_files --small
+	$(RUN) python -m benchmarks.published_files
+
 benchmark: test-setup
 	$(RUN) python benchmarks/compare.py
 	$(RUN) python benchmarks/scale.py
 	$(RUN) python benchmarks/scripts.py
+	$(RUN) python benchmarks/onnx_speed.py
 	$(RUN) python benchmarks/pretrained.py
 	$(RUN) python -m benchmarks.compile_overhead
 
