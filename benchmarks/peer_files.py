@@ -68,12 +68,12 @@ def slimmed_nodes(source: Path) -> int:
     return int(kept.read_text())
 
 
-def judge(reference: reference_models.Reference, source: Path) -> tuple[bool, bool, str]:
+def judge(
+    reference: reference_models.Reference, source: Path, wanted: set[int]
+) -> tuple[bool, bool, str]:
     """Whether it is right, whether it is as small as onnxslim's, and a line that says so."""
     model = onnx.load(source, load_external_data=False)
     own = next(entry.version for entry in model.opset_import if not entry.domain)
-    # A tracer's file may hold only for the sizes that it saw.
-    wanted = right_runs(reference, source)
     nodes, is_right = {}, bool(wanted)
     for opset in (own, 11):
         moved = source.with_name(f"moved-{opset}.onnx")
@@ -107,11 +107,15 @@ def main() -> int:
                 try:
                     if not source.exists():
                         export(reference, writer, source)
+                    # A tracer's file may hold only for the sizes that it saw.
+                    wanted = right_runs(reference, source)
                 except Exception as error:
-                    print(f"{source.stem:40} has no file: {str(error)[:100]!r}", flush=True)
+                    print(
+                        f"{source.stem:40} has no file that loads: {str(error)[:100]!r}", flush=True
+                    )
                     continue
                 try:
-                    is_right, is_small, line = judge(reference, source)
+                    is_right, is_small, line = judge(reference, source, wanted)
                 except Exception as error:
                     is_right, is_small, line = False, False, f"FAILED: {str(error)[:600]}"
                 verdicts.append((is_right, is_small))

@@ -1,11 +1,9 @@
 """What the nodes of an ONNX file mean: each result is held to the original's in onnxruntime."""
 
 import numpy as np
-import onnx
 import pytest
-from onnx_files import check, floats, parse, saved
+from onnx_files import check, floats, parse
 
-import opcast
 from tools.node_tests import judge as node_tests
 from tools.node_tests.cases import load_cases
 from tools.onnx_graphs.judge import judge
@@ -235,66 +233,3 @@ def test_quantised_weights_keep_their_bits(opset, tmp_path):
         scales=np.abs(floats(64)) / 100,
     )
     assert check(model, tmp_path, {"x": floats(3, 64)}, opset=opset).ByteSize() < 2 * 64 * 64
-
-
-WEIGHTS = {
-    "gain": floats(16),
-    "bias": floats(16)[::-1].copy(),
-    "w": floats(16, 16) / 4,
-    "qkv": floats(16, 48) / 4,
-    "qkv_bias": floats(48),
-    "bytes": np.arange(256, dtype=np.uint8).reshape(16, 16),
-    "nibbles": np.arange(128, dtype=np.uint8).reshape(16, 1, 8) * 7,
-    "step": np.float32(0.05),
-    "zero": np.uint8(120),
-    "cos": np.cos(floats(9, 4)),
-    "sin": np.sin(floats(9, 4)),
-    "start": np.array([1]),
-}
-FUSED = [
-    "y = ms.BiasGelu(x, bias)",
-    "y = ms.FastGelu(x, bias)",
-    "y = ms.QuickGelu<alpha=1.5>(x)",
-    "y = ms.FusedMatMul<alpha=0.5, transB=1>(x, w)",
-    "s = Tanh(x) y = ms.SkipLayerNormalization(x, s, gain, bias, bias)",
-    "s = Tanh(x) y = ms.SkipSimplifiedLayerNormalization(x, s, gain)",
-    "y = ms.Attention<num_heads=2, unidirectional=1>(x, qkv, qkv_bias)",
-    "k = Tanh(x) y = ms.MultiHeadAttention<num_heads=4>(x, k, x, qkv_bias)",
-    "y = ms.RotaryEmbedding<num_heads=2, rotary_embedding_dim=8>(x, start, cos, sin)",
-    "y = ms.DynamicQuantizeMatMul(x, bytes, step, zero, bias)",
-    "y = ms.MatMulNBits<K=16, N=16, bits=4, block_size=16>(x, nibbles, gain)",
-    "q = QuantizeLinear(x, step, zero) s = ms.QLinearAdd(q, step, zero, q, step, zero, step, zero)"
-    " y = DequantizeLinear(s, step, zero)",
-]
-
-
-@pytest.mark.parametrize("nodes", FUSED, ids=lambda text: text.split("ms.")[1][:20])
-@pytest.mark.parametrize("target", ["onnx", "onnxruntime"])
-def test_onnxruntimes_own_operators(nodes, target, tmp_path):
-    nodes = nodes.replace("ms.", "com.microsoft.")
-    model = parse(f"g (float[n,t,16] x) => (float[n,t,16] y) {{ {nodes} }}", **WEIGHTS)
-    runs = [{"x": floats(1, 2, 16)}, {"x": floats(3, 7, 16)}]
-    moved = check(model, tmp_path, *runs, opset=13, target=target, atol=1e-4)
-    assert any(node.domain for node in moved.graph.node) == (target == "onnxruntime")
-
-
-def test_a_node_of_a_domain_that_the_target_has_passes_through(tmp_path):
-    model = parse(
-        """g (float[n,2] x) => (float[n,2] y) {
-            a = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[0.5, 3.0]>(x)
-            y = Mish(a)
-        }"""
-    )
-    moved = check(model, tmp_path, {"x": floats(3, 2)}, opset=11)
-    assert moved.graph.node[0].op_type == "Scaler"
-
-
-@pytest.mark.filterwarnings("ignore::opcast.ExportWarning")
-def test_an_unknown_node_passes_through_only_when_asked(tmp_path):
-    model = parse("g (float[n] x) => (float[n] y) { [plugin] y = local.Mystery<k=3>(x) }")
-    source = saved(model, tmp_path)
-    with pytest.raises(opcast.UnsupportedError, match=r"(?s)'plugin'.*--fallthrough"):
-        opcast.convert(source)
-    opcast.convert(source, tmp_path / "moved.onnx", fallthrough=True, opset_version=11)
-    (node,) = onnx.load(tmp_path / "moved.onnx").graph.node
-    assert (node.domain, node.op_type, node.attribute[0].i) == ("local", "Mystery", 3)

@@ -41,20 +41,30 @@ Value attend(const Call& c, Attending& a, Value padding, Value bias) {
   return heads_together(a.result());
 }
 
-// It projects its input itself, and has the past keys and values in one tensor.
-Values projecting_attention(const Call& c) {
-  require_absent(c, 6, {"do_rotary", "past_present_share_buffer"});
-  const Value projected = c[2] ? matmul(c[0], c[1]) + c[2] : matmul(c[0], c[1]);
+// Operands 1 and 2 are the projection's weight and bias. `past` holds both keys and values.
+Values attend_projected(const Call& c, Value product, Value padding, Value past, Value bias) {
+  const Value projected = c[2] ? product + c[2] : product;
   const int64_t third = c[1].dim(1).value() / 3;
   const Ints widths = c.attributes.ints_or("qkv_hidden_sizes", Ints(3, third));
   require(widths.size() == 3, "it needs the widths of the query, the key and the value");
   Values parts = split(projected, 2, to_dims(widths));
   for (int64_t i = 0; i < 3; ++i) {
     parts[i] = heads_apart(parts[i], c.integer("num_heads"));
-    if (c[4] && i > 0) parts[i] = concat({select(c[4], 0, i - 1), parts[i]}, 2);
+    if (past && i > 0) parts[i] = concat({select(past, 0, i - 1), parts[i]}, 2);
   }
   Attending a{parts[0], parts[1], parts[2]};
-  return {attend(c, a, c[3], c[5]), c.wants(1) ? stack({a.key, a.value}, 0) : Value()};
+  return {attend(c, a, padding, bias), c.wants(1) ? stack({a.key, a.value}, 0) : Value()};
+}
+
+Values projecting_attention(const Call& c) {
+  require_absent(c, 6, {"do_rotary", "past_present_share_buffer"});
+  return attend_projected(c, matmul(c[0], c[1]), c[3], c[4], c[5]);
+}
+
+Values quantised_attention(const Call& c) {
+  require_absent(c, 9, {"do_rotary", "past_present_share_buffer"});
+  const Value sums = cast(emit(Op::MatMulInteger, {c[0], c[1], c[6], c[7]}), c[3].dtype());
+  return attend_projected(c, sums * (c[3] * c[4]), c[5], c[8], Value());
 }
 
 Values multi_head_attention(const Call& c) {
@@ -137,6 +147,7 @@ Values grouped_attention(const Call& c) {
 
 void add_onnxruntime_attention_rules(Rules& rules) {
   rules.add("com.microsoft::Attention", projecting_attention);
+  rules.add("com.microsoft::QAttention", quantised_attention);
   rules.add("com.microsoft::MultiHeadAttention", multi_head_attention);
   rules.add("com.microsoft::RotaryEmbedding", rotary_embedding);
   rules.add("com.microsoft::GroupQueryAttention", grouped_attention);

@@ -122,6 +122,40 @@ Values quantised_concat(const Call& c) {
   return {requantised(c, concat(parts, c.integer("axis")), 0, c[2].dtype())};
 }
 
+Values quantised_choice(const Call& c) {
+  return {requantised(c, where(c[0], real_operand(c, 1), real_operand(c, 4)), 7, c[1].dtype())};
+}
+
+// Five tables and vectors, then the mask, then their scales and their zero points.
+Values quantised_embedding_norm(const Call& c) {
+  constexpr size_t kFirstTable = 2, kMask = 7, kToScale = 6, kToZero = 11;
+  Call plain = c;
+  plain.inputs.resize(kMask + 1);
+  for (size_t i = kFirstTable; i < kMask; ++i) {
+    if (!c[i]) continue;
+    plain.inputs[i] =
+        emit(Op::DequantizeLinear, {c[i], as_scalar(c[i + kToScale]), as_scalar(c[i + kToZero])});
+  }
+  return rules().find("com.microsoft::EmbedLayerNormalization")(plain);
+}
+
+// Its weights are transposed, and have a scale for each direction or for each column of one.
+Values quantised_lstm(const Call& c) {
+  constexpr size_t kFirstScale = 8;
+  Values inputs = c.inputs;
+  inputs.resize(kFirstScale);
+  for (const size_t i : {size_t{1}, size_t{2}}) {
+    const auto by_direction = [&](Value x) {
+      return reshape(cast(x, DType::F32), {c[i].dim(0), 1, -1});
+    };
+    const size_t scale = kFirstScale + 2 * (i - 1);
+    const Value steps = emit(Op::DequantizeLinear, {c[i], c.b.scalar(1, DType::F32)});
+    inputs[i] = swap_axes((steps - by_direction(c[scale + 1])) * by_direction(c[scale]), 1, 2);
+  }
+  c.b.note(NoteKind::Precision, "it becomes an LSTM that does not round its input and its state");
+  return emit_sized(Op::LSTM, inputs, c.attributes);
+}
+
 }  // namespace
 
 void add_onnxruntime_quantised_rules(Rules& rules) {
@@ -144,6 +178,9 @@ void add_onnxruntime_quantised_rules(Rules& rules) {
   });
   rules.add("com.microsoft::QLinearSoftmax", quantised_softmax);
   rules.add("com.microsoft::QLinearConcat", quantised_concat);
+  rules.add("com.microsoft::QLinearWhere", quantised_choice);
+  rules.add("com.microsoft::QEmbedLayerNormalization", quantised_embedding_norm);
+  rules.add("com.microsoft::DynamicQuantizeLSTM", quantised_lstm);
 }
 
 }  // namespace opcast::onnx
