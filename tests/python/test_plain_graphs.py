@@ -81,6 +81,17 @@ def test_a_cross_product_without_an_axis_notes_that_a_batch_may_be_3():
     check(lambda a, b: torch.cross(a, b, 1), inputs, dynamic=axes)
 
 
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.int8, torch.int32, torch.int64], ids=str)
+@pytest.mark.parametrize("base", [0, 2, 10, -6])
+def test_an_even_integer_to_a_tensor_is_a_lookup(base, dtype):
+    limits = torch.iinfo(dtype)
+    exponents = torch.tensor([*range(-3, 70), limits.min, limits.max]).to(dtype)
+    constant = torch.tensor([[base]]).to(dtype)
+    for opset in (7, 18):
+        program = check(lambda n: constant**n, [(exponents,)], opset=opset)
+    assert len(op_types(program)) <= 20
+
+
 def biased_attention(table):
     def attend(x, distances, keep):
         padding = torch.where(keep, 0, torch.full((), torch.finfo(x.dtype).min, dtype=x.dtype))

@@ -111,6 +111,22 @@ Value power_by_bits(Value base, Value exponent, int bits) {
   return result;
 }
 
+// base^count for a count in [0, last], and `otherwise` for any other.
+Value power_from_table(int64_t base, Value count, int64_t last, int64_t otherwise) {
+  Builder& b = count.builder();
+  Ints table;
+  for (uint64_t power = 1; std::ssize(table) <= last; power *= static_cast<uint64_t>(base))
+    table.push_back(static_cast<int64_t>(power));
+  table.push_back(otherwise);
+  Value position = count;
+  if (!contains({0, last}, value_range(count))) {
+    const Value outside = logical_or(less(count, 0), greater(count, last));
+    position = count + cast(outside, count.dtype()) * (b.integer(last + 1, count.dtype()) - count);
+  }
+  const Value powers = b.constant(Tensor::from_ints(count.dtype(), {last + 2}, table));
+  return emit(Op::Gather, {powers, cast(position, DType::I64)}, {{"axis", 0}, {kGuarded, 1}});
+}
+
 Values pow_integers(const Rejected& at) {
   const Value base = at.input(0), exponent = at.input(1);
   const DType dtype = base.dtype();
@@ -118,6 +134,13 @@ Values pow_integers(const Rejected& at) {
   const Interval range = value_range(exponent);
   if (range.low == range.high && range.low >= 0) {
     return {expand(power_by_squaring(base, static_cast<uint64_t>(range.low)), at.type().shape)};
+  }
+  // Each factor of an even base shifts a bit out, so only a few of its powers are not 0.
+  if (const Tensor* known = base.constant(); known != nullptr && known->numel() == 1) {
+    const int64_t number = known->ints().front();
+    if (number % 2 == 0) {
+      return {expand(power_from_table(number, exponent, bit_count(dtype) - 1, 0), at.type().shape)};
+    }
   }
   const int bits = std::max(
       1, static_cast<int>(std::bit_width(static_cast<uint64_t>(std::max<int64_t>(range.high, 0)))));
@@ -141,25 +164,9 @@ Values pow_by_products(const Rejected& at) {
   return {expand(*exponent < 0 ? 1.0 / power : power, at.type().shape)};
 }
 
-// 2^count for a count in [0, last], and `otherwise` for any other.
-Value power_of_two(Value count, int64_t last, int64_t otherwise) {
-  Builder& b = count.builder();
-  Ints table;
-  for (int64_t shift = 0; shift <= last; ++shift)
-    table.push_back(static_cast<int64_t>(uint64_t{1} << shift));
-  table.push_back(otherwise);
-  Value position = count;
-  if (!contains({0, last}, value_range(count))) {
-    const Value outside = logical_or(less(count, 0), greater(count, last));
-    position = count + cast(outside, count.dtype()) * (b.integer(last + 1, count.dtype()) - count);
-  }
-  const Value powers = b.constant(Tensor::from_ints(count.dtype(), {last + 2}, table));
-  return emit(Op::Gather, {powers, cast(position, DType::I64)}, {{"axis", 0}, {kGuarded, 1}});
-}
-
 Values shift_left_by_product(const Rejected& at) {
   const Value x = at.input(0);
-  return {x * power_of_two(at.input(1), bit_count(x.dtype()) - 1, 0)};
+  return {x * power_from_table(2, at.input(1), bit_count(x.dtype()) - 1, 0)};
 }
 
 // The largest shifts have no positive divisor, so they take two steps.
@@ -167,7 +174,7 @@ Values shift_right_by_division(const Rejected& at) {
   const Value x = at.input(0), count = at.input(1);
   const int64_t last = bit_count(x.dtype()) - 2;
   const int64_t largest = int64_t{1} << last;
-  const Value shifted = floor_divide(x, power_of_two(count, last, largest));
+  const Value shifted = floor_divide(x, power_from_table(2, count, last, largest));
   if (contains({0, last}, value_range(count))) return {shifted};
   const Value beyond = cast(logical_or(less(count, 0), greater(count, last)), x.dtype());
   if (!is_unsigned(x.dtype())) return {floor_divide(shifted, beyond + 1)};
