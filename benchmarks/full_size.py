@@ -17,6 +17,7 @@ from torch.utils import _pytree as pytree
 
 import opcast
 from benchmarks import reference_models
+from tools.scoreboard.sizes import all_nodes
 
 RTOL, ATOL = 1e-3, 1e-4
 
@@ -58,7 +59,7 @@ def passes_at(name: str, opsets: list[str], pretrained: bool) -> int:
                     opset_version=None if opset == "default" else int(opset),
                     dynamic_shapes=reference.dynamic_shapes,
                 )
-                nodes = len(onnx.load(path, load_external_data=False).graph.node)
+                nodes = len(list(all_nodes(onnx.load(path, load_external_data=False).graph)))
                 largest, outside = compare(reference, outputs, path)
         except Exception as error:
             print(f"{row}  FAIL: {error}", flush=True)

@@ -9,17 +9,17 @@ from collections.abc import Iterable, Iterator, Mapping
 import onnx
 
 
-def _nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
+def all_nodes(graph: onnx.GraphProto) -> Iterator[onnx.NodeProto]:
     for node in graph.node:
         yield node
         for attribute in node.attribute:
-            yield from _nodes(attribute.g)
+            yield from all_nodes(attribute.g)
 
 
 def largest_calls(model: onnx.ModelProto) -> dict[str, int]:
     """For each ATen op, the most nodes that one call of it became, with those in subgraphs."""
     calls: Counter[tuple[str, str]] = Counter()
-    for node in _nodes(model.graph):
+    for node in all_nodes(model.graph):
         if node.doc_string:
             origin = json.loads(node.doc_string)
             calls[origin.get("op", ""), origin.get("name", "")] += 1

@@ -89,13 +89,14 @@ LayerResult loop_direction(const Call& c, Cell cell, Value x, const Values& init
   return {output, results};
 }
 
-LayerResult loop_layer(const Call& c, Cell cell, Value x, const Values& initial,
+// The layer's own states start at `row` of `initial`.
+LayerResult loop_layer(const Call& c, Cell cell, Value x, const Values& initial, int64_t row,
                        const std::vector<Weights>& directions, Value present) {
   Values outputs;
   std::vector<Values> finals(initial.size());
   for (int64_t d = 0; d < std::ssize(directions); ++d) {
     Values states;
-    for (const Value state : initial) states.push_back(select(state, 0, d));
+    for (const Value state : initial) states.push_back(select(state, 0, row + d));
     const LayerResult run = loop_direction(c, cell, x, states, directions[d], present, d == 1);
     outputs.push_back(run.output);
     for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(run.states[i]);
@@ -209,7 +210,8 @@ Arg lower_layers(const Call& c, Cell cell) {
     // ONNX's layers have no projection, and no integer weights.
     const LayerResult layer =
         directions.front().projection || !directions.front().packed.empty()
-            ? loop_layer(c, cell, x, states, directions, packing ? packing->present() : Value())
+            ? loop_layer(c, cell, x, initial, row, directions,
+                         packing ? packing->present() : Value())
             : fused_layer(cell, x, states, directions, packing ? packing->lengths() : Value());
     x = layer.output;
     for (size_t i = 0; i < finals.size(); ++i) finals[i].push_back(layer.states[i]);
