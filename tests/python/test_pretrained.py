@@ -212,12 +212,35 @@ def test_axis_ranges_move_the_example(bert, tmp_path):
         opcast.export_pretrained(bert, tmp_path / "out", axis_ranges={"length": range(1, 9)})
 
 
+def test_the_weights_tell_the_task_if_the_config_does_not(tmp_path):
+    model = saved(tmp_path, "AutoModelForMaskedLM", "distilbert", **TINY)
+    config = json.loads((tmp_path / "model/config.json").read_text())
+    (tmp_path / "model/config.json").write_text(json.dumps(config | {"architectures": None}))
+    folder = opcast.export_pretrained(tmp_path / "model", tmp_path / "out")
+    assert folder.task == "fill-mask"
+    inputs = padded()
+    assert_close(run(folder.path / "model.onnx", inputs)["logits"], model(**inputs).logits)
+
+
+def test_a_missing_weight_that_only_training_reads_gets_no_warning(tmp_path):
+    settings = {"conv_dim": [8], "conv_stride": [5], "conv_kernel": [10]}
+    model = saved(tmp_path, "AutoModelForCTC", "wav2vec2", **TINY, **settings)
+    weights = model.state_dict()
+    del weights["wav2vec2.masked_spec_embed"]
+    model.save_pretrained(tmp_path / "model", state_dict=weights)
+    folder = opcast.export_pretrained(tmp_path / "model", tmp_path / "out")
+    sound = torch.randn(3, 900)
+    logits = run(folder.path / "model.onnx", {"input_values": sound})["logits"]
+    assert_close(logits, model(sound).logits)
+
+
 def test_weights_are_loaded_for_a_capture_that_runs_the_model(bert, tmp_path, monkeypatch):
     def give_up(_):
         raise CannotWalk("it was told to stop")
 
     monkeypatch.setattr("opcast._capture.lower_live.walk", give_up)
-    folder = opcast.export_pretrained(tmp_path / "model", tmp_path / "out")
+    with pytest.warns(opcast.ExportWarning, match="right only where sequence_length > 1"):
+        folder = opcast.export_pretrained(tmp_path / "model", tmp_path / "out")
     inputs = padded() | {"token_type_ids": torch.randint(2, (3, 11))}
     assert_close(run(folder.path / "model.onnx", inputs)["logits"], bert(**inputs).logits)
 

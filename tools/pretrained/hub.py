@@ -22,6 +22,8 @@ _MODELS = {
     "facebook/detr-resnet-50": "AutoModelForObjectDetection",
     "google-t5/t5-small": "AutoModelForSeq2SeqLM",
     "openai/whisper-tiny": "AutoModelForSpeechSeq2Seq",
+    "facebook/wav2vec2-base-960h": "AutoModelForCTC",
+    "timm/resnet18.a1_in1k": "AutoModelForImageClassification",
 }
 _TEXTS = ["translate English to German: The compiler reads a model and writes a file.", "Why?"]
 
@@ -61,7 +63,7 @@ def _check_tokens(name: str, model: Any, folder: Path) -> None:
     is_text = model.main_input_name == "input_ids"
     encoder = folder / "encoder_model.onnx"
     inputs = tokenizer(_TEXTS, padding=True, return_tensors="pt") if is_text else sample(encoder)
-    start = [model.config.decoder_start_token_id]
+    start = [model.generation_config.decoder_start_token_id]
     assert generate(folder, inputs, _TOKENS, start) == _greedy(model, inputs, start)
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,13 +13,23 @@ from .._errors import FormatError, UsageError, first_line
 from .._run.program import warn
 from .lazy_weights import NotLazy, prepare_for_capture, read_checkpoint
 from .source import read_json, require
-from .tasks import Task, choose_class
+from .tasks import Task, choose_class, tasks_for
 
 
 @dataclass(frozen=True)
 class Loading:
     trust_remote_code: bool = False
     streams_weights: bool = True
+
+
+@dataclass(frozen=True)
+class Loaded:
+    task: Task
+    model: Any
+    missing: list[str]
+    """The weights that are random, apart from a pooler's, which only feeds a head."""
+    left_over: int
+    """How many of the checkpoint's weights the model has no place for."""
 
 
 def _load_config(folder: Path, trust_remote_code: bool) -> Any:
@@ -58,20 +69,26 @@ def _from_pretrained(model_class: Any, folder: Path, config: Any, streams: bool)
     return model, report
 
 
-def load_model(folder: Path, task: Task | None, loading: Loading) -> tuple[Task, Any]:
-    config = _load_config(folder, loading.trust_remote_code)
-    task, model_class = choose_class(task, config)
+def _load_as(task: Task, model_class: Any, folder: Path, config: Any, streams: bool) -> Loaded:
     try:
-        model, report = _from_pretrained(model_class, folder, config, loading.streams_weights)
+        model, report = _from_pretrained(model_class, folder, config, streams)
     except ImportError as error:
         raise UsageError(f"this model needs another package. {first_line(error)}") from error
     except (OSError, RuntimeError, ValueError) as error:
         raise FormatError(f"transformers cannot load {folder}: {first_line(error)}") from error
-    # Nothing that is exported for feature extraction uses the pooler.
-    missing = sorted(name for name in report["missing_keys"] if not name.startswith("pooler."))
-    if missing:
-        warn(
-            f"the checkpoint lacks {len(missing)} of the weights for {task.name}, such as "
-            f"{missing[0]}, so they are random; choose the task that the model was trained for"
-        )
-    return task, model.eval()
+    missing = sorted(name for name in report["missing_keys"] if "pooler" not in name.split("."))
+    return Loaded(task, model.eval(), missing, len(report["unexpected_keys"]))
+
+
+def load_model(folder: Path, task: Task | None, loading: Loading) -> Loaded:
+    config = _load_config(folder, loading.trust_remote_code)
+    streams = loading.streams_weights
+    best = _load_as(*choose_class(task, config), folder, config, streams)
+    if task is None and not config.architectures and best.left_over:
+        # The config does not say which class saved it, so the weights have to.
+        for other in tasks_for(config):
+            with contextlib.suppress(FormatError):
+                loaded = _load_as(*choose_class(other, config), folder, config, streams)
+                if not loaded.missing and loaded.left_over < best.left_over:
+                    best = loaded
+    return best

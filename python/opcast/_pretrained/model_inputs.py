@@ -63,7 +63,7 @@ def _processed_sample(folder: Path | None, name: str, trusted: bool) -> Mapping[
     """What the model's processor makes of a blank picture, or of a second of silence."""
     import transformers
 
-    if folder is None or not any(folder.glob("*processor_config.json")):
+    if folder is None:
         return {}
     try:
         if name == "pixel_values":

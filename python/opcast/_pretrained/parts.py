@@ -123,6 +123,20 @@ def rejection(part: Part, export: Exporter) -> Exception | None:
     return None
 
 
+def needs_any(part: Part, weights: Sequence[str], export: Exporter) -> bool:
+    """Whether the part reads one of these weights, which is found by taking their data away."""
+    with contextlib.ExitStack() as undo:
+        for path in weights:
+            owner, _, name = path.rpartition(".")
+            module = part.model.get_submodule(owner)
+            weight = getattr(module, name)
+            undo.callback(setattr, module, name, weight)
+            empty = torch.empty_like(weight, device="meta")
+            is_parameter = isinstance(weight, torch.nn.Parameter)
+            setattr(module, name, torch.nn.Parameter(empty, False) if is_parameter else empty)
+        return rejection(part, export) is not None
+
+
 def _modules_run(part: Part, export: Exporter) -> set[str]:
     paths: set[str] = set()
     with contextlib.ExitStack() as hooks:

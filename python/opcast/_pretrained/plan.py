@@ -12,9 +12,10 @@ from typing import Any
 import torch
 
 from .._errors import UsageError
+from .._run.program import warn
 from .folder import add_fast_tokenizer, copy_side_files
 from .loading import Loading, load_model
-from .parts import Exporter, Part
+from .parts import Exporter, Part, needs_any
 from .source import locate, read_json, require
 from .tasks import WITH_PAST, named_task, task_of_class
 from .transformer_parts import Request, transformer_parts
@@ -87,10 +88,11 @@ def make_plan(
     if source is not None:
         is_sentence_model = task is None and (source / "modules.json").exists()
         asked = named_task("feature-extraction") if is_sentence_model else task
-        chosen, model = load_model(source, asked, loading)
+        loaded = load_model(source, asked, loading)
+        chosen, model, missing = loaded.task, loaded.model, loaded.missing
     elif isinstance(model, transformers.PreTrainedModel):
         source = _folder_of(model)
-        chosen = task or task_of_class(type(model).__name__, model.config)
+        chosen, missing = task or task_of_class(type(model).__name__, model.config), []
     else:
         is_module = isinstance(model, torch.nn.Module) or hasattr(model, "save_pretrained")
         raise UsageError(
@@ -101,6 +103,11 @@ def make_plan(
     pooling = source if is_named else None
     request = Request(source, pooling, trust_remote_code, with_past, for_genai, export)
     parts = transformer_parts(model, chosen, request)
+    if missing and any(needs_any(part, missing, export) for part in parts):
+        warn(
+            f"the checkpoint lacks {len(missing)} of the weights for {chosen.name}, such as "
+            f"{missing[0]}, so they are random; choose the task that the model was trained for"
+        )
     has_cache = any(given.name.startswith("past_key_values.") for given in parts[-1].inputs)
     write = functools.partial(_write_side_files, model, source, is_named, trust_remote_code)
     return Plan(chosen.name + WITH_PAST * has_cache, parts, write)

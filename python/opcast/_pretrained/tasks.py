@@ -88,6 +88,10 @@ def _classes_for(head: str, config: Any) -> list[Any]:
     return list(found) if isinstance(found, tuple | list) else [found]
 
 
+def tasks_for(config: Any) -> list[Task]:
+    return [task for task in _TASKS if any(_classes_for(head, config) for head in task.heads)]
+
+
 def task_of_class(name: str, config: Any) -> Task:
     for task in _TASKS:
         if any(c.__name__ == name for head in task.heads for c in _classes_for(head, config)):
@@ -108,7 +112,7 @@ def choose_class(task: Task | None, config: Any) -> tuple[Task, Any]:
         if isinstance(own, type) and issubclass(own, transformers.PreTrainedModel):
             return chosen, own
     if not classes:
-        possible = [t.name for t in _TASKS if any(_classes_for(h, config) for h in t.heads)]
+        possible = [other.name for other in tasks_for(config)]
         raise UsageError(
             f"transformers has no {config.model_type} model for {chosen.name}; its tasks are "
             f"{', '.join(possible) or 'unknown, so load it yourself and use opcast.export'}"
