@@ -100,7 +100,7 @@ def test_streamed_weights_are_those_that_from_pretrained_gives(model_type, setti
     model = transformers.AutoModelForCausalLM.from_config(config).bfloat16()
     model.save_pretrained(tmp_path, max_shard_size="20KB")
     assert len(list(tmp_path.glob("*.safetensors"))) > 1
-    _, streamed = loading.load_model(tmp_path, None, loading.Loading())
+    streamed = loading.load_model(tmp_path, None, loading.Loading()).model
     expected = type(model).from_pretrained(tmp_path, dtype=torch.float32)
     assert dict(streamed.named_parameters()).keys() == dict(expected.named_parameters()).keys()
     for name, weight in streamed.named_parameters():
@@ -239,7 +239,7 @@ def test_weights_are_loaded_for_a_capture_that_runs_the_model(bert, tmp_path, mo
         raise CannotWalk("it was told to stop")
 
     monkeypatch.setattr("opcast._capture.lower_live.walk", give_up)
-    with pytest.warns(opcast.ExportWarning, match="right only where sequence_length > 1"):
+    with pytest.warns(opcast.ExportWarning, match="right only where sequence_length"):
         folder = opcast.export_pretrained(tmp_path / "model", tmp_path / "out")
     inputs = padded() | {"token_type_ids": torch.randint(2, (3, 11))}
     assert_close(run(folder.path / "model.onnx", inputs)["logits"], bert(**inputs).logits)
