@@ -163,7 +163,7 @@ def peer(mode: str, source: str, output: str) -> None:
 
 
 def judge(folder: str, *files: str) -> None:
-    """Prints each file's best CPU time on one thread, and its relative L2 error against PyTorch."""
+    """Prints each file's median CPU time on one thread, and its relative L2 error."""
     import onnxruntime
 
     tests = _load_cases(Path(folder) / "tests.npz")
@@ -173,21 +173,22 @@ def judge(folder: str, *files: str) -> None:
     options.log_severity_level = 3
     sessions = [onnxruntime.InferenceSession(file, options) for file in files]
     outputs: list[list[Any]] = [[] for _ in files]
-    seconds = [np.inf] * len(files)
+    seconds: list[list[float]] = [[] for _ in files]
     # The files take turns, so that other work on the machine slows them alike.
-    for turn, case in enumerate([*tests, *tests[:1] * 4]):
+    for turn, case in enumerate([*tests, *tests[:1] * 10]):
         for index, session in enumerate(sessions):
             is_half = {port.name: "float16" in port.type for port in session.get_inputs()}
             feeds = {k: x.astype(np.float16) if is_half[k] else x for k, x in case.items()}
             start = time.thread_time()
             output = session.run(None, feeds)[0]
             if case is tests[0]:
-                seconds[index] = min(seconds[index], time.thread_time() - start)
+                seconds[index].append(time.thread_time() - start)
             if turn < len(tests):
                 outputs[index].append(output.ravel())
     errors = [np.linalg.norm(np.concatenate(each) - expected) for each in outputs]
     size = np.linalg.norm(expected)
-    print(json.dumps([[1e3 * t, 100 * e / size] for t, e in zip(seconds, errors, strict=True)]))
+    times = np.median(seconds, axis=1)
+    print(json.dumps([[1e3 * t, 100 * e / size] for t, e in zip(times, errors, strict=True)]))
 
 
 if __name__ == "__main__":

@@ -81,11 +81,11 @@ void CastLedger::record_own_casts(const Graph& graph) {
 }
 
 Counts CastLedger::added_casts(const Graph& graph) const {
-  std::unordered_map<const Node*, Op> first_user;
+  std::unordered_map<const Node*, std::string> first_user;
   for_each_node(graph.body, [&](const Node& node) {
     for (const Value input : node.inputs) {
       if (input && input.produced_by(Op::Cast) != nullptr)
-        first_user.emplace(input->producer, node.op);
+        first_user.emplace(input->producer, node.attributes.string_or("op_type", cat(node.op)));
     }
   });
   Counts counts;

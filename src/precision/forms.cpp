@@ -127,13 +127,13 @@ Value packed_rows(const Node& node, const StoredWeight& stored, const Abilities&
   return reshape(steps * unsqueeze(cast(rows_of(packed.scales), DType::F32), {-1}), shape);
 }
 
-Value plain_rows(const Node& node, const StoredWeight& stored) {
+Value plain_rows(const Node& node, const StoredWeight& stored, const Abilities& target) {
   const Value indices = node.input(1);
-  const auto rows_of = [&](const Tensor& table, const char* suffix) {
-    return cast(gather(part(indices, stored, table, suffix), indices, 0), DType::F32);
-  };
-  const Value steps = rows_of(stored.matrix.integers(DType::I8), "");
-  return steps * rows_of(stored.matrix.scales(), ".scales");
+  const Value table = part(indices, stored, stored.matrix.integers(DType::I8));
+  const Value steps = target.casts_integers() ? cast(gather(table, indices, 0), DType::F32)
+                                              : gather(as_floats(table, target), indices, 0);
+  const Value scales = part(indices, stored, stored.matrix.scales(), ".scales");
+  return steps * cast(gather(scales, indices, 0), DType::F32);
 }
 
 // A matrix with a row for each channel, turned as the layer's operand is.
@@ -142,11 +142,12 @@ Value turned(Value matrix, const Layer& layer) {
 }
 
 // A runtime that folds this when it loads the file then runs as fast as on floats.
-Value cast_and_scaled(const StoredWeight& stored, const Layer& layer) {
+Value cast_and_scaled(const StoredWeight& stored, const Layer& layer, const Abilities& target) {
   const QuantisedMatrix& matrix = stored.matrix;
   const Value old = layer.node->inputs[layer.operand];
   const auto floats = [&](const Tensor& tensor, const char* suffix) {
-    return cast(part(old, stored, tensor, suffix), DType::F32);
+    const Value x = part(old, stored, tensor, suffix);
+    return x.dtype() == DType::I8 ? as_floats(x, target) : cast(x, DType::F32);
   };
   if (const int64_t size = matrix.rounding().block_size; size != 0) {
     const Value steps =
@@ -170,6 +171,7 @@ Abilities::Abilities(const PrecisionJob& job)
       gather_blocks(lists(job.target, "gather_blocks")),
       folded_casts(lists(job.target, "folded_casts")),
       symmetric(lists(job.target, "symmetric")),
+      whole_layers(lists(job.target, "whole_layers")),
       legality(job.target, job.opset, false) {}
 
 bool Abilities::dequantises(DType integers, bool by_block) const {
@@ -177,6 +179,10 @@ bool Abilities::dequantises(DType integers, bool by_block) const {
          legality.has(Op::DequantizeLinear, integers) &&
          // A target that can take a scale for each block has the 4-bit types, which came with it.
          (!by_block || legality.has(Op::DequantizeLinear, DType::I4));
+}
+
+bool Abilities::scales_apart(bool by_block) const {
+  return whole_layers || (casts_integers() && (folded_casts || !dequantises(DType::I8, by_block)));
 }
 
 bool Abilities::quantises_dynamically() const {
@@ -206,6 +212,12 @@ StoredWeight store(const PrecisionJob& job, const Weight& weight, Rounding round
   return {weight, QuantisedMatrix(weight.matrix, std::move(rounding), error), layout};
 }
 
+Value as_floats(Value integers, const Abilities& target) {
+  if (target.casts_integers()) return cast(integers, DType::F32);
+  Builder& b = integers.builder();
+  return emit(Op::DequantizeLinear, {integers, b.scalar(1, DType::F32), b.integer(0, DType::I8)});
+}
+
 Value dequantised(const StoredWeight& stored, const Layer& layer, const Abilities& target) {
   const QuantisedMatrix& matrix = stored.matrix;
   const Rounding& rounding = matrix.rounding();
@@ -218,8 +230,7 @@ Value dequantised(const StoredWeight& stored, const Layer& layer, const Abilitie
   };
   const bool is_unsigned = rounding.grid.has_zero_point;
   const DType dtype = matrix.bits() == 8 ? DType::I8 : is_unsigned ? DType::U4 : DType::I4;
-  Values inputs = {
-      part(old, stored, laid_out(matrix.integers(dtype).sliced(1, 0, matrix.columns())))};
+  Values inputs = {part(old, stored, laid_out(matrix.integers(dtype)))};
   const int64_t channel_axis = is_shared ? 0 : layer.channel_axis();
   Attributes attributes = {{"axis", channel_axis}};
   if (rounding.block_size != 0) {
@@ -237,7 +248,9 @@ Value dequantised(const StoredWeight& stored, const Layer& layer, const Abilitie
       inputs.push_back(old.builder().constant(zero.expanded({matrix.rows()})));
     }
   }
-  const Value floats = cast(emit(Op::DequantizeLinear, inputs, attributes), old.dtype());
+  Value floats = cast(emit(Op::DequantizeLinear, inputs, attributes), old.dtype());
+  // ONNX allows a shorter last block, but OpenVINO does not.
+  if (rounding.block_size != 0) floats = narrow(floats, 1 - channel_axis, 0, matrix.columns());
   return is_shared ? turned(floats, layer) : floats;
 }
 
@@ -250,13 +263,12 @@ std::optional<Values> with_stored_weight(Node& node, const Layer& layer, const S
     const Value rows = narrow(packed_rows(node, stored, target), -1, 0, matrix.columns());
     return Values{cast(rows, node.output().dtype())};
   }
-  if (layer.kind == Kind::Table && !by_block && target.casts_integers()) {
-    return Values{cast(plain_rows(node, stored), node.output().dtype())};
+  if (layer.kind == Kind::Table && !by_block && (target.casts_integers() || target.whole_layers)) {
+    return Values{cast(plain_rows(node, stored, target), node.output().dtype())};
   }
-  const bool casts = matrix.bits() == 8 && target.casts_integers() &&
-                     (target.folded_casts || !target.dequantises(DType::I8, by_block));
+  const bool casts = matrix.bits() == 8 && target.scales_apart(by_block);
   node.inputs[layer.operand] =
-      casts ? cast_and_scaled(stored, layer) : dequantised(stored, layer, target);
+      casts ? cast_and_scaled(stored, layer, target) : dequantised(stored, layer, target);
   return std::nullopt;
 }
 

@@ -9,17 +9,19 @@
 
 namespace opcast {
 
-// The first five are the profile's `quantized_forms`; see docs/targets.md.
+// The flags are the profile's `quantized_forms`; see docs/precision.md.
 struct Abilities {
   explicit Abilities(const PrecisionJob& job);
 
-  bool matmul_4bit, matmul_8bit, gather_blocks, folded_casts, symmetric;
+  bool matmul_4bit, matmul_8bit, gather_blocks, folded_casts, symmetric, whole_layers;
   Legality legality;
 
   bool has_fused_product(int bits) const { return bits == 4 ? matmul_4bit : matmul_8bit; }
   // Whether it has DequantizeLinear with a scale for each channel, or for each block.
   bool dequantises(DType integers, bool by_block) const;
   bool casts_integers() const { return legality.can_cast(DType::I8, DType::F32); }
+  // Whether an int8 weight of a layer in floats is better turned into floats and then scaled.
+  bool scales_apart(bool by_block) const;
   bool quantises_dynamically() const;
   bool quantises_statically() const;
   // The type of the scales that QuantizeLinear and DequantizeLinear get for a layer of `dtype`.
@@ -40,6 +42,9 @@ struct StoredWeight {
 
 // Begins the record of the weight's error, in place of that of an earlier rounding to a half type.
 StoredWeight store(const PrecisionJob& job, const Weight& weight, Rounding rounding, Layout layout);
+
+// A constant of int8 as float32, with no scale applied.
+Value as_floats(Value integers, const Abilities& target);
 
 // DequantizeLinear of a plain weight, in the layout and dtype of the layer's operand.
 Value dequantised(const StoredWeight& stored, const Layer& layer, const Abilities& target);

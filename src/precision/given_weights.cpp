@@ -118,7 +118,7 @@ Value as_standard_nodes(const Given& given, const Abilities& target) {
   const bool by_block = given.blocks > 1 || given.bits == 4;
   const bool has_node =
       target.dequantises(dtype, by_block) && !(target.symmetric && given.zero_points);
-  if (has_node && (given.bits == 4 || !target.folded_casts)) {
+  if (has_node && (given.bits == 4 || !target.scales_apart(by_block))) {
     const auto stored = [&](Value x) {
       return x ? given.like(x, sealed(x.constant()->cast(dtype))) : x;
     };
@@ -133,7 +133,9 @@ Value as_standard_nodes(const Given& given, const Abilities& target) {
                 {{"axis", 0}});
   }
   const auto floats = [&](Value x) {
-    return cast(reshape(x, {given.rows, given.blocks, -1}), DType::F32);
+    x = reshape(x, {given.rows, given.blocks, -1});
+    return x.dtype() == DType::I8 && target.whole_layers ? as_floats(x, target)
+                                                         : cast(x, DType::F32);
   };
   Value steps = floats(given.integers);
   if (given.zero_points) steps = steps - floats(given.zero_points);

@@ -129,7 +129,7 @@ class Search {
         attempt(widest * factor, V{});
       }
     } else if (!grid_.limits_pairs) {
-      for (const float factor : {1.0F, 0.992F, 0.97F}) attempt(widest * factor, V{});
+      for (const float factor : {1.0F, 0.992F, 0.97F}) attempt_finely(widest * factor);
     }
     const float smallest = grid_.scale_dtype == DType::F16 ? 0x1p-24F : kSmallestScale;
     // Rounding the scale down could carry a pair past its limit.
@@ -153,34 +153,57 @@ class Search {
     return largest;
   }
 
-  // Rounds with the scale `tried`, and then takes the scale that fits those integers best.
-  INLINE void attempt(const V& tried, const V& zero) {
+  // Rounds with the scale `tried`, and then takes the scale that fits those integers best. The
+  // error comes from what is left over, since among 8-bit candidates it differs only in late
+  // digits.
+  INLINE void attempt_finely(const V& tried) {
     const V inverse = 1.0F / tried;
-    const V low = static_cast<float>(grid_.low) - zero;
-    const V high = static_cast<float>(grid_.high) - zero;
+    const V low = all<V>(static_cast<float>(grid_.low));
+    const V high = all<V>(static_cast<float>(grid_.high));
     V rest_rest{}, rest_whole{}, whole_whole = all<V>(kSmallestScale);
     for (int64_t i = 0; i < length_; ++i) {
       const V exact = at(i) * inverse;
       const V whole = nearest_within<V>(exact, low, high);
       const V rest = exact - whole;
-      if (importance_ == nullptr) {
-        rest_rest += rest * rest;
-        rest_whole += rest * whole;
-        whole_whole += whole * whole;
-      } else {
-        const V importance = load<V>(importance_ + i * kLanes<V>);
-        rest_rest += importance * rest * rest;
-        rest_whole += importance * whole * rest;
-        whole_whole += importance * whole * whole;
-      }
+      rest_rest += rest * rest;
+      rest_whole += rest * whole;
+      whole_whole += whole * whole;
     }
     const V correction = rest_whole / whole_whole;
+    offer(tried, 1.0F + correction, V{}, rest_rest - correction * rest_whole);
+  }
+
+  // The same for 4 bits, in fewer steps: the error is the weights' own squares, which are the same
+  // for each candidate, less what the integers explain.
+  template <bool kIsWeighted>
+  INLINE void attempt(const V& tried, const V& zero) {
+    const V inverse = 1.0F / tried;
+    const V low = static_cast<float>(grid_.low) - zero;
+    const V high = static_cast<float>(grid_.high) - zero;
+    V exact_whole{}, whole_whole = all<V>(kSmallestScale);
+    for (int64_t i = 0; i < length_; ++i) {
+      const V exact = at(i) * inverse;
+      const V whole = nearest_within<V>(exact, low, high);
+      const V weighted = kIsWeighted ? whole * load<V>(importance_ + i * kLanes<V>) : whole;
+      exact_whole += weighted * exact;
+      whole_whole += weighted * whole;
+    }
+    const V factor = exact_whole / whole_whole;
+    offer(tried, factor, zero, -factor * exact_whole);
+  }
+
+  INLINE void attempt(const V& tried, const V& zero) {
+    importance_ != nullptr ? attempt<true>(tried, zero) : attempt<false>(tried, zero);
+  }
+
+  // `error` is in units of `tried`.
+  INLINE void offer(const V& tried, const V& factor, const V& zero, const V& error) {
     const V relative = tried / first_tried(tried);
-    const V error = (rest_rest - correction * rest_whole) * relative * relative;
-    const auto is_better = error < least_error_;
-    scale = is_better ? tried + tried * correction : scale;
+    const V comparable = error * relative * relative;
+    const auto is_better = comparable < least_error_;
+    scale = is_better ? tried * factor : scale;
     zero_point = is_better ? zero : zero_point;
-    least_error_ = is_better ? error : least_error_;
+    least_error_ = is_better ? comparable : least_error_;
   }
 
   // Errors are compared in units of one scale, since the square of a scale could underflow.

@@ -31,7 +31,7 @@ struct ErrorSums {
 // Blocks of equal length, one after another.
 struct Blocks {
   const float* weights = nullptr;
-  const float* importance = nullptr;  // of each weight's error; null if all count alike
+  const float* importance = nullptr;  // of each weight's error in 4 bits; null if all count alike
   int64_t count = 0;
   int64_t length = 0;
 };

@@ -25,7 +25,7 @@ bool can_run(QuantiseMode mode, const Abilities& target, bool by_block) {
     case Int8Static:
       return target.quantises_statically();
     default:
-      return target.casts_integers() || target.dequantises(DType::I8, by_block);
+      return target.scales_apart(by_block) || target.dequantises(DType::I8, by_block);
   }
 }
 

@@ -57,6 +57,8 @@ class StaticQuantiser {
         plan.uses.push_back({&layer, nullptr});
         const bool multiplies = layer.kind == Kind::Product || layer.kind == Kind::Convolution;
         if (!multiplies || !is_activation(layer.node->input(0))) continue;
+        // A Transpose would stand between the layer and its DequantizeLinear.
+        if (target_.whole_layers && weight.is_tied_embedding()) continue;
         plan.is_integer_layer = true;
         plan.factors = survey.evening_factors(weight);
       }
@@ -80,6 +82,7 @@ class StaticQuantiser {
     Floats factors;                     // that divide its input first
     std::map<size_t, size_t> operands;  // the scheme of each that is quantised
     std::optional<size_t> result;
+    std::optional<size_t> own_result;  // of a layer, even if a clamp comes before the rounding
   };
 
   size_t watch(Value x, Floats divisors = {}) {
@@ -98,7 +101,7 @@ class StaticQuantiser {
     return known != evened_.end() ? known->second : evened_[x.get()] = watch(x, factors);
   }
 
-  void quantise_result(const Node& node, std::optional<size_t> scheme = {}) {
+  size_t quantise_result(const Node& node, std::optional<size_t> scheme = {}) {
     const Node* last = &node;
     if (const auto user = users_.find(node.output().get());
         !scheme && node.output()->uses == 1 && user != users_.end() && is_clamp(*user->second)) {
@@ -107,6 +110,7 @@ class StaticQuantiser {
     const Value y = last->output();
     plans_[last].result = scheme_numbers_[y.get()] = scheme ? *scheme : scheme_of(y);
     integer_results_.insert(y.get());
+    return scheme_numbers_[y.get()];
   }
 
   void place_layer(const Node& node, Plan& plan) {
@@ -116,7 +120,7 @@ class StaticQuantiser {
     // that wants symmetric integers chooses for itself where a result is rounded.
     const bool is_product = node.op == Op::MatMul || node.op == Op::Gemm;
     if (target_.symmetric || (is_product && target_.quantises_dynamically())) return;
-    quantise_result(node);
+    plan.own_result = quantise_result(node);
   }
 
   void place_other(const Node& node) {
@@ -172,7 +176,8 @@ class StaticQuantiser {
       if (found == plans_.end() || !found->second.is_integer_layer) return;
       Plan& plan = found->second;
       ++layers;
-      if (schemes_[plan.operands.at(0)]) return;
+      const bool is_whole = !plan.own_result || schemes_[*plan.own_result];
+      if (schemes_[plan.operands.at(0)] && (is_whole || !target_.whole_layers)) return;
       ++float_layers;
       plan = {.uses = plan.uses};
     });
@@ -261,8 +266,8 @@ class StaticQuantiser {
     if (found == plans_.end()) return std::nullopt;
     const Plan& plan = found->second;
     if (!plan.factors.empty()) node.inputs[0] = divided_by_channel(node.inputs[0], plan.factors);
-    for (const auto [operand, scheme] : plan.operands) {
-      node.inputs[operand] = rounded(node.inputs[operand], scheme);
+    for (const auto [operand, number] : plan.operands) {
+      node.inputs[operand] = rounded(node.inputs[operand], number);
     }
     for (const auto [layer, stored] : plan.uses) {
       if (!plan.is_integer_layer) {
@@ -274,6 +279,11 @@ class StaticQuantiser {
       node.inputs[2] = integer_bias(node.inputs[2], input_scale(plan), stored->matrix);
     }
     if (!plan.result) return std::nullopt;
+    // Unsigned integers that start at 0 need no Relu, and OpenCV fails to join one with an Add.
+    const std::optional<Scheme>& scheme = schemes_[*plan.result];
+    if (node.op == Op::Relu && scheme && scheme->zero_point == 0 && !target_.symmetric) {
+      return Values{rounded(node.input(0), *plan.result)};
+    }
     const Value same = emit(node.op, node.inputs, node.attributes, node.output().type());
     return Values{rounded(same, *plan.result)};
   }

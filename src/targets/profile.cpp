@@ -224,9 +224,9 @@ class ProfileReader {
     limits_.packed_heads = flag(file, "packed_heads", false);
     for (const toml::node* name : list(file, "domains")) limits_.domains.push_back(text(*name));
     for (const toml::node* name : list(file, "quantized_forms")) {
-      limits_.quantized_forms.push_back(
-          one_of(*name, "quantized form",
-                 {"matmul_4bit", "matmul_8bit", "gather_blocks", "folded_casts", "symmetric"}));
+      limits_.quantized_forms.push_back(one_of(*name, "quantized form",
+                                               {"matmul_4bit", "matmul_8bit", "gather_blocks",
+                                                "folded_casts", "symmetric", "whole_layers"}));
     }
     limits_.decomposes_in_half = flag(file, "decomposes_in_half", false);
     limits_.fuses_decoders = flag(file, "fuses_decoders", false);

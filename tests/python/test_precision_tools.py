@@ -1,12 +1,15 @@
 """Lower precision in the command, in `verify` and in `compile`."""
 
 import json
+import os
+import pty
+import subprocess
 
 import numpy as np
 import onnx
 import pytest
 import torch
-from command_line import json_of, opcast_command
+from command_line import COMMAND, json_of, opcast_command
 from harness import export
 from lowered import Mlp, Residual, batches, relative_error
 from torch import nn
@@ -62,6 +65,16 @@ def test_the_command_calibrates_from_a_file(convnet, tmp_path, capsys):
     assert "no such file" in opcast_command(*words, tmp_path / "none.npz", status=2).stderr
     assert "is the same file" in opcast_command(*words[:3], data, *words[4:], data, status=2).stderr
     assert output.read_bytes() == before
+
+
+def test_calibration_shows_progress_on_a_terminal(convnet, tmp_path):
+    np.savez(tmp_path / "data.npz", case0_x=np.ones((2, 3, 8, 8)), case1_x=np.ones((1, 3, 8, 8)))
+    words = ("-o", tmp_path / "m.onnx", "--precision", "float16", "--calibration", "data.npz")
+    ours, theirs = pty.openpty()
+    subprocess.run([COMMAND, "convert", convnet, *words], stderr=theirs, cwd=tmp_path, check=True)
+    assert b"calibrating: 1 of 2 batches" in os.read(ours, 4096)
+    os.close(ours)
+    os.close(theirs)
 
 
 @pytest.mark.parametrize("mode", ["int8-weights", "int4-weights", "int8-dynamic"])

@@ -77,7 +77,7 @@ class _Graph:
         for kinds in (("DequantizeLinear",), ("QuantizeLinear",), ("Relu", "Clip")):
             if chain[-1].op_type in kinds and chain[-1].input[0] in self.producers:
                 chain.append(self.producers[chain[-1].input[0]])
-        origin = _origin_of(chain[-1] if len(chain) == 4 else node)
+        origin = _origin_of(chain[-1] if len(chain) > 2 else node)
         return origin.module if origin else ""
 
     def cut(self, tensor: str) -> None:
