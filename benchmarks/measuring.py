@@ -15,6 +15,8 @@ from pathlib import Path
 
 Command = Sequence[str | Path]
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"  # for scripts, which do not import the package
+
 
 @dataclass(frozen=True, order=True)
 class Cost:

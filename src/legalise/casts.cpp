@@ -139,6 +139,9 @@ Values on_int32(Builder& b, const Node& node) {
     const OnnxSchema::Parameter* parameter = schema != nullptr ? schema->input(index) : nullptr;
     if (!takes_int32(schema, parameter) && !(works_on_int64 && carries_data(node, parameter)))
       continue;
+    require(node.op != Op::Range || inputs[index].constant() == nullptr ||
+                contains(dtype_range(DType::I32), value_range(inputs[index])),
+            "its bounds do not fit in int32");
     inputs[index] = as_int32(inputs[index]);
     changed = true;
   }

@@ -32,6 +32,12 @@ bool changes_arithmetic(const Floats& values, const Node& user) {
 
 }  // namespace
 
+std::optional<Reach> float16_reach(Op op) {
+  if (op == Op::Exp || op == Op::Softplus || op == Op::Mish) return Reach{-24, std::nullopt};
+  if (op == Op::Atan) return Reach{-2048, 2048};
+  return std::nullopt;
+}
+
 void fit_constants_to_float16(Graph& graph, const Target& target, Diagnostics& diagnostics) {
   constexpr int64_t kMostToRead = 1 << 22;
   std::unordered_map<Node*, Tensor> replacements;

@@ -29,6 +29,55 @@ void check_boundary_value(Value x, const std::string& what, const Target& target
   }
 }
 
+// The condition, if any, under which the target cannot have `x` as an output.
+const Condition* avoided_as_result(Value x, const Legality& legality) {
+  const OnnxNode copy(Node{.op = Op::Identity, .inputs = {x}, .outputs = {x}});
+  for (const Condition& condition : legality.target().avoided_results) {
+    if (condition.match(copy, legality.opset()) == Condition::Match::Yes) return &condition;
+  }
+  return nullptr;
+}
+
+// Whether there was any that the target cannot take straight from its node.
+bool fence_avoided_results(Graph& graph, const Legality& legality, Diagnostics& diagnostics) {
+  std::optional<Builder> b;
+  for (Value& x : graph.body.results) {
+    const Condition* condition = avoided_as_result(x, legality);
+    if (condition == nullptr || condition->watched_operands(1).empty()) continue;
+    if (!b) b.emplace(graph, diagnostics, Builder::SizeMode::Concrete);
+    x = fenced(x);
+  }
+  return b.has_value();
+}
+
+void check_result(Value x, const std::string& name, const Legality& legality,
+                  Diagnostics& diagnostics) {
+  const std::string what = cat("the output '", name, "'");
+  check_boundary_value(x, what, legality.target(), diagnostics);
+  if (const Condition* condition = avoided_as_result(x, legality)) {
+    diagnostics.refuse({x->producer != nullptr ? x->producer->origin : nullptr, to_string(x.type()),
+                        cat("the target ", legality.target().name, " cannot give ", what,
+                            ", where ", condition->text()),
+                        "give that output another shape or dtype"});
+  }
+}
+
+// An empty input that is returned as it is has no node to be rewritten.
+void make_empty_results_constant(Graph& graph, Builder& b) {
+  for (Value& x : graph.body.results) {
+    if (x.type().kind == Type::Kind::Tensor && is_static(x.shape()) && x.numel() == Dim(0)) {
+      x = b.constant(Tensor::from_bytes(x.dtype(), static_values(x.shape()), {}));
+    }
+  }
+}
+
+void rewrite_illegal_nodes(Graph& graph, const Legality& legality, Diagnostics& diagnostics) {
+  Builder b(graph, diagnostics, Builder::SizeMode::Concrete);
+  make_empty_results_constant(graph, b);
+  RewriteSearch search(b, legality);
+  b.rewrite([&](Node& node) { return search.visit(node); });
+}
+
 void note_narrowed_int64(const Graph& graph, const Target& target, Diagnostics& diagnostics) {
   const auto may_not_fit = [](Value x) {
     return x && x.dtype() == DType::I64 && !contains(dtype_range(DType::I32), value_range(x));
@@ -105,16 +154,25 @@ void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagno
   const Legality legality(target, opset, diagnostics.strict);
   simulate_rejected_quantization(graph, legality, diagnostics);
   if (target.highest_rank) lower_ranks(graph, *target.highest_rank, diagnostics);
-  Builder b(graph, diagnostics, Builder::SizeMode::Concrete);
-  RewriteSearch search(b, legality);
-  b.rewrite([&](Node& node) { return search.visit(node); });
+  if (target.highest_rank && target.static_shapes) {
+    // A decomposition may pass through more axes than the target has, and fit once they are merged.
+    Target roomy = target;
+    roomy.highest_rank.reset();
+    rewrite_illegal_nodes(graph, Legality(roomy, opset, diagnostics.strict), diagnostics);
+    if (diagnostics.refusals.size() > earlier_refusals) return;
+    lower_ranks(graph, *target.highest_rank, diagnostics);
+  }
+  rewrite_illegal_nodes(graph, legality, diagnostics);
+  if (diagnostics.refusals.size() > earlier_refusals) return;
+  if (fence_avoided_results(graph, legality, diagnostics)) {
+    rewrite_illegal_nodes(graph, legality, diagnostics);
+  }
 
   if (diagnostics.refusals.size() > earlier_refusals) return;
   for (size_t index = 0; index < graph.body.results.size(); ++index) {
     const std::string name =
         index < graph.output_names.size() ? graph.output_names[index] : to_string(index);
-    check_boundary_value(graph.body.results[index], cat("the output '", name, "'"), target,
-                         diagnostics);
+    check_result(graph.body.results[index], name, legality, diagnostics);
   }
   if (target.narrows_float32) fit_constants_to_float16(graph, target, diagnostics);
   if (!target.boundary_dtypes.empty())

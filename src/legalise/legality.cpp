@@ -2,9 +2,11 @@
 
 #include <algorithm>
 #include <bit>
+#include <cmath>
 #include <cstdint>
 
 #include "formulas/marks.h"
+#include "legalise/half_constants.h"
 #include "legalise/ranges.h"
 #include "legalise/spelling.h"
 
@@ -80,6 +82,49 @@ bool works_on_nothing(const Node& node) {
                      [](Value x) { return is_statically_empty(x) && is_static(x.shape()); });
 }
 
+// PyTorch leaves the ties of `topk` open. Those of a whole sort are in order, and sorting by flags
+// is done for the sake of that order alone.
+bool order_of_ties_matters(const Node& node) {
+  if (node.op != Op::TopK || node.attributes.has(kAnyTies)) return false;
+  const int64_t axis = node.attributes.int_or("axis", -1);
+  Value keys = node.input(0);
+  if (known_le(keys.dim(axis), 1)) return false;
+  if (keys.dim(axis) == node.output().dim(axis)) return true;
+  while (keys->producer != nullptr && keys.dtype() != DType::Bool) {
+    const Op op = keys->producer->op;
+    const bool moves = has_trait(op, kKeepsOrder) || op == Op::Transpose || op == Op::Gather ||
+                       op == Op::GatherElements;
+    if (!moves && op != Op::Cast && op != Op::Neg) break;
+    keys = keys->producer->input(0);
+  }
+  return keys.dtype() == DType::Bool;
+}
+
+// It does not read the number of its round. What it carries has an axis, starts as a copy of its
+// own, and is computed anew in each round.
+bool is_plain_loop(const Node& loop) {
+  const auto is_own = [](Value x) { return x.constant() != nullptr || is_fence(x); };
+  if (!std::all_of(loop.inputs.begin() + 2, loop.inputs.end(), is_own)) return false;
+  const Region& body = loop.regions.at(0);
+  bool counts = std::ranges::count(body.results, body.parameters.at(0)) != 0;
+  for_each_node(body, [&](const Node& node) {
+    counts |= std::ranges::count(node.inputs, body.parameters[0]) != 0;
+  });
+  const auto is_plain = [](Value x) { return x.rank() > 0 && x->producer != nullptr; };
+  const auto carried = body.results.begin() + 1;
+  return !counts && std::all_of(carried, carried + std::ssize(body.parameters) - 2, is_plain);
+}
+
+// Whether `x` has just been filled in places with an infinity, which may then make up a whole row.
+bool is_masked(Value x) {
+  while (x->producer != nullptr && (x->producer->op == Op::Neg || x->producer->op == Op::Transpose))
+    x = x->producer->input(0);
+  const Node* choice = x.produced_by(Op::Where);
+  return choice != nullptr && std::ranges::any_of(choice->inputs, [](Value each) {
+           return std::isinf(constant_number(each).value_or(0));
+         });
+}
+
 }  // namespace
 
 bool Legality::has_defect(Op op, DType dtype, Defect defect) const {
@@ -99,6 +144,10 @@ bool Legality::can_cast(DType from, DType to) const {
   DTypeSet dtypes = kernel_dtypes(Op::Cast, target_, opset_);
   if (target_.int32) dtypes.add(DType::I64);
   return dtypes.has(from) && dtypes.has(to);
+}
+
+Interval Legality::exact_integers_in(DType dtype) const {
+  return exact_integers(target_.narrows_float32 && is_float(dtype) ? DType::F16 : dtype);
 }
 
 bool Legality::is_exact_on(Op op, DType dtype, Interval range) const {
@@ -139,10 +188,16 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
   if (has_trait(node.op, kIndexed)) {
     const bool unspecified =
         opset_ < 11 && (!target_.negative_indices || node.input(1).constant() != nullptr);
-    if ((unspecified || has_defect(node.op, dtype, Defect::Negative)) &&
-        value_range(node.input(1)).low < 0) {
+    // Only int64 indices are probed, and a kernel that is wrong on int32 data is on int32 indices.
+    const bool is_wrong =
+        has_defect(node.op, dtype, Defect::Negative) ||
+        (node.input(1).dtype() == DType::I32 && has_defect(node.op, DType::I32, Defect::Negative));
+    if ((unspecified || is_wrong) && value_range(node.input(1)).low < 0) {
       return wrong(Cause::Negative, "negative indices");
     }
+  }
+  if (target_.narrows_float32 && float16_reach(node.op)) {
+    return wrong(Cause::Magnitude, "numbers far from 0");
   }
   // A target that narrows float32 saturates in every op, so guarding some would gain nothing.
   const bool keeps_nan = node.attributes.has(kKeepsNaN) && !target_.narrows_float32;
@@ -156,7 +211,11 @@ std::optional<Obstacle> Legality::value_obstacle(const Node& node) const {
 }
 
 Avoided Legality::avoided(const Node& node) const {
-  return find_avoided(spell(node, opset_), target_, opset_);
+  OnnxNode spelled = spell(node, opset_);
+  if (order_of_ties_matters(node)) spelled.attributes.set("ties", 1);
+  if (node.op == Op::Loop && is_plain_loop(node)) spelled.attributes.set("plain", 1);
+  if (node.op == Op::Softmax && is_masked(node.input(0))) spelled.attributes.set("masked", 1);
+  return find_avoided(spelled, target_, opset_);
 }
 
 std::optional<Obstacle> Legality::condition_obstacle(const Node& node) const {

@@ -28,6 +28,8 @@ class Legality {
   bool has(Op op, DType dtype) const;
   // Whether the kernel, if there is one, is right on integers in `range`.
   bool is_exact_on(Op op, DType dtype, Interval range) const;
+  // Those that `dtype` holds on this target, which may compute it in a narrower one.
+  Interval exact_integers_in(DType dtype) const;
   bool can_cast(DType from, DType to) const;
   bool has_defect(Op op, DType dtype, Target::Defect defect) const;
 

@@ -18,6 +18,11 @@ Values Rejected::again(Values inputs, Attributes attributes) const {
   return b.emit_typed(node.op, std::move(inputs), std::move(attributes), std::move(types));
 }
 
+// The largest of a number and itself is that number, NaN and -0 included.
+Value fenced(Value x) {
+  return emit(x.dtype() == DType::Bool ? Op::Or : Op::Max, {x, x}, {}, x.type());
+}
+
 void LegalRewrites::add(Op op, Tier tier, LegalRewrite rewrite) {
   std::vector<Entry>& entries = entries_[static_cast<size_t>(op)];
   const auto later = std::find_if(entries.begin(), entries.end(),

@@ -74,6 +74,9 @@ class LegalRewrites {
   std::vector<std::vector<Entry>> entries_ = std::vector<std::vector<Entry>>(all_ops().size());
 };
 
+// `x` again, from a node that hides where it came from.
+Value fenced(Value x);
+
 // Every family.
 const LegalRewrites& legal_rewrites();
 
@@ -82,5 +85,7 @@ const LegalRewrites& legal_rewrites();
 inline constexpr const char* kGuarded = "guarded";
 // The same for a node that stays, with a note, though it may be past a limit on sizes.
 inline constexpr const char* kAccepted = "accepted";
+// The same for a TopK whose equal elements may come in any order.
+inline constexpr const char* kAnyTies = "any_ties";
 
 }  // namespace opcast

@@ -302,6 +302,7 @@ class Speller {
     attributes().erase(kGuarded);
     attributes().erase(kKeepsNaN);
     attributes().erase(kAccepted);
+    attributes().erase(kAnyTies);
     for (const auto& [name, value] : node_.attributes) {
       if (schema_.attribute(name) != nullptr) continue;
       const OnnxSchema::AttributeRule* rule = ir_schema(node_.op)->attribute(name);

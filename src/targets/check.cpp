@@ -183,6 +183,12 @@ Strings attribute_texts(const OnnxNode& node, const OnnxSchema& schema, const st
   }
 }
 
+bool is_fence(Value x) {
+  const Node* node = x->producer;
+  return node != nullptr && (node->op == Op::Max || node->op == Op::Or) &&
+         node->inputs.size() == 2 && node->input(0) == node->input(1);
+}
+
 Avoided find_avoided(const OnnxNode& node, const Target& target, int opset) {
   Avoided worst;
   const auto try_each = [&](const std::vector<Condition>& conditions) {

@@ -61,4 +61,7 @@ DTypeSet kernel_dtypes(Op op, const Target& target, int opset);
 // Null if the target has no list of kernels, or none for the op.
 const Target::Kernels* find_kernels(Op op, const Target& target, int opset);
 
+// Whether `x` is a copy that is there to keep a target's optimiser from merging two nodes.
+bool is_fence(Value x);
+
 }  // namespace opcast

@@ -5,6 +5,7 @@
 #include <charconv>
 #include <cmath>
 #include <cstdlib>
+#include <unordered_set>
 
 #include "targets/check.h"
 #include "targets/onnx_schema.h"
@@ -20,8 +21,9 @@ constexpr int64_t kMostToRead = 64;
 constexpr std::string_view kOperand = "input";
 constexpr std::string_view kAxis = "dim";
 constexpr auto kProperties = std::to_array<std::string_view>(
-    {"opset", "op", "inputs", "outputs", "lopsided", "dtype", "rank", "size", "length", "value",
-     "dynamic", "constant", "broadcast", "outgrows", "inset", "inner", "whole"});
+    {"opset",  "op",    "inputs",  "outputs",  "lopsided",  "dtype",    "rank",  "size",
+     "length", "value", "dynamic", "constant", "broadcast", "outgrows", "inset", "inner",
+     "whole",  "ties",  "data",    "scans",    "plain",     "masked",   "sizes", "fence"});
 
 std::optional<int64_t> whole_number(std::string_view word) {
   int64_t number = 0;
@@ -138,6 +140,24 @@ bool holds_whole_numbers(const Tensor* constant) {
          std::ranges::all_of(constant->floats(), [](double x) { return x == std::floor(x); });
 }
 
+// Whether `x` depends on the elements of an input, other than one that could itself hold sizes.
+bool is_computed_from_data(Value x) {
+  std::unordered_set<const ValueInfo*> seen;
+  for (Values pending = {x}; !pending.empty();) {
+    const Value each = pending.back();
+    pending.pop_back();
+    if (!each || !seen.insert(each.get()).second) continue;
+    if (const Node* node = each->producer) {
+      if (node->op == Op::Shape) continue;
+      pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
+    } else if (!is_integer(each.dtype()) || each.rank() > 1 ||
+               !known_le(each.numel(), kMostToRead)) {
+      return true;
+    }
+  }
+  return false;
+}
+
 std::optional<Match> compare_tensor(const Place& place, const Term& term) {
   const std::string& property = term.property;
   const Dims shape = place.shape();
@@ -153,6 +173,9 @@ std::optional<Match> compare_tensor(const Place& place, const Term& term) {
   if (property == "value") return compare_elements(place, term);
   if (property == "dynamic") return is(is_static(shape) ? 0 : 1);
   if (property == "constant") return is(place.constant != nullptr ? 1 : 0);
+  if (property == "data") return is(place.value && is_computed_from_data(place.value) ? 1 : 0);
+  if (property == "sizes") return is(place.value && place.value.contents() != nullptr ? 1 : 0);
+  if (property == "fence") return is(place.value && is_fence(place.value) ? 1 : 0);
   if (property == "whole") return is(holds_whole_numbers(place.constant) ? 1 : 0);
   if (const std::optional<int64_t> axis = number_after(property, kAxis)) return axis_is(*axis);
   if (place.user == nullptr) return std::nullopt;
@@ -168,6 +191,11 @@ Match compare_node(const OnnxNode& node, const Term& term, int opset) {
   if (term.property == "op") return is(node.op);
   if (term.property == "inputs") return is(node.inputs.size());
   if (term.property == "outputs") return is(node.outputs.size());
+  // The legaliser works these out, since the node alone does not show them.
+  if (term.property == "ties" || term.property == "plain" || term.property == "masked") {
+    return is(node.attributes.int_or(term.property, 0));
+  }
+  if (term.property == "scans") return is(node.outputs.size() + 2 > node.inputs.size() ? 1 : 0);
   if (term.property == "inner") {
     const int64_t axis = node.attributes.int_or("axis", -1);
     return is(axis == -1 || node.inputs.empty() || axis == node.inputs[0].rank() - 1 ? 0 : 1);

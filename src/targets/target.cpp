@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <fstream>
 #include <iterator>
+#include <mutex>
 
 #include "support/diagnostics.h"
 #include "support/embedded.h"
@@ -42,6 +43,16 @@ Target load_builtin(const std::string& given) {
   }
   target.name = given;
   return target;
+}
+
+// Every export asks for its target several times, and parsing costs more than a small model does.
+Target remembered_builtin(const std::string& given) {
+  static std::recursive_mutex mutex;  // a built-in target may extend another
+  static std::map<std::string, Target> loaded;
+  const std::lock_guard lock(mutex);
+  const auto found = loaded.find(given);
+  return found != loaded.end() ? found->second
+                               : loaded.emplace(given, load_builtin(given)).first->second;
 }
 
 Target load_file(const std::string& path) {
@@ -121,7 +132,7 @@ Target load_target(const std::string& name_or_file) {
   const std::vector<std::string> names = builtin_target_names();
   const std::string name = name_or_file.substr(0, name_or_file.find('@'));
   const bool is_profile = name_or_file.ends_with(".toml");
-  if (!is_profile && std::ranges::count(names, name) != 0) return load_builtin(name_or_file);
+  if (!is_profile && std::ranges::count(names, name) != 0) return remembered_builtin(name_or_file);
   std::error_code ignored;
   if (is_profile || name.find_first_of("./") != std::string::npos ||
       std::filesystem::exists(name_or_file, ignored)) {

@@ -121,9 +121,14 @@ void add_entry(Writer& parent, Field field, const std::string& key, const std::s
   message.add_string(entry::kValue, value);
 }
 
+std::string raw_data_header(uint64_t bytes) {
+  // OpenVINO takes a tensor with raw data of no length for a scalar.
+  return bytes == 0 ? std::string() : field_header(tensor::kRawData, bytes);
+}
+
 void add_tensor(Writer& parent, Field field, std::string_view name, const Tensor& tensor) {
   const Tensor raw = as_stored(tensor);
-  std::string bytes = tensor_header(name, tensor) + field_header(tensor::kRawData, raw.bytes());
+  std::string bytes = tensor_header(name, tensor) + raw_data_header(raw.bytes());
   const size_t start = bytes.size();
   bytes.resize(start + raw.bytes());
   raw.read(0, raw.numel(), reinterpret_cast<std::byte*>(bytes.data() + start));

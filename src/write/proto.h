@@ -37,6 +37,8 @@ constexpr Field kDims = 1, kDataType = 2, kName = 8, kRawData = 9, kExternalData
 std::string field_header(Field field, uint64_t length);
 // A TensorProto without its data.
 std::string tensor_header(std::string_view name, const Tensor& tensor);
+// What stands before that many bytes of a tensor's elements.
+std::string raw_data_header(uint64_t bytes);
 
 void add_entry(Writer& parent, Field field, const std::string& key, const std::string& value);
 // Reads the tensor whole, so it is for small ones.

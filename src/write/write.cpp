@@ -112,8 +112,8 @@ FileLayout lay_out_model(const EncodedModel& model, const DataFile* data) {
       fields.add_bool(proto::tensor::kDataLocation, true);
       graph.add_bytes(proto::field_header(proto::graph::kInitializer, bytes.size()) + bytes);
     } else {
-      const std::string bytes = proto::tensor_header(name, tensor) +
-                                proto::field_header(proto::tensor::kRawData, stored_bytes(tensor));
+      const std::string bytes =
+          proto::tensor_header(name, tensor) + proto::raw_data_header(stored_bytes(tensor));
       const uint64_t length = bytes.size() + stored_bytes(tensor);
       graph.add_bytes(proto::field_header(proto::graph::kInitializer, length) + bytes);
       graph.add_tensor(tensor);

@@ -7,6 +7,7 @@ import torch
 
 # Verifies the IR after each pass of every export, also in the commands that the tests start.
 os.environ["OPCAST_VERIFY_IR"] = "1"
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 pytest.register_assert_rewrite("harness")
 

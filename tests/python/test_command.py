@@ -184,8 +184,10 @@ def test_inspect_gives_opsets_that_convert_agrees_with(tmp_path):
     assert report["parameters"]["elements"] == sum(weight.numel() for weight in weights)
     assert report["operators"]["aten::embedding"] >= 1
     assert list(report["targets"]) == [target["name"] for target in json_of("targets")["targets"]]
-    verdict = report["targets"]["opencv"]
-    words = ["convert", path, "-o", tmp_path / "out.onnx", "--target=opencv", "--opset"]
+    chip = tmp_path / "chip.toml"
+    chip.write_text('version = 1\nexclude_ops = ["NonZero", "Loop", "Erf", "Tanh", "Exp"]')
+    (verdict,) = json_of("inspect", path, "--target", chip)["targets"].values()
+    words = ["convert", path, "-o", tmp_path / "out.onnx", "--target", chip, "--opset"]
     opcast_command(*words, verdict["lowest_opset"])
     opcast_command(*words, verdict["lowest_opset"] - 1, status=1)
     assert verdict["blockers_below_lowest"][0]["file"] == "make_archives.py"

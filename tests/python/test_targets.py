@@ -1,12 +1,14 @@
-"""Profiles shape the file, and the probed targets' files run in the real runtimes."""
+"""Profiles and releases shape the file."""
 
-import numpy as np
 import onnx
+import onnxruntime
 import pytest
 import torch
-from harness import assert_same, check, eager, export, op_types, refusal, tensors_in
+from harness import check, export, op_types, refusal
+from onnxruntime.quantization import quantize_dynamic
 
 import opcast
+from opcast._run.sessions import installed_target
 
 
 @pytest.fixture
@@ -75,61 +77,6 @@ def test_a_mistake_in_a_profile_names_its_line(profile):
         export(torch.sin, (torch.randn(3),), target=profile('\nexclude_ops = ["Sine"]'))
 
 
-class Masked(torch.nn.Module):
-    """Attention over embeddings, under a uint8 mask that it computes and also returns."""
-
-    def __init__(self):
-        super().__init__()
-        self.embedding = torch.nn.Embedding(20, 8)
-        self.layer = torch.nn.TransformerEncoderLayer(8, 2, 16, activation="gelu", batch_first=True)
-
-    def forward(self, ids, keep):
-        ones = keep.new_ones(keep.shape[1], keep.shape[1])
-        blocked = ones.triu(3) + ones.tril(-2) * keep[0]
-        return self.layer(self.embedding(ids), src_mask=blocked.bool()), blocked * 200 + 100
-
-
-def masked():
-    return Masked(), (torch.randint(20, (2, 6)), torch.randint(2, (2, 6), dtype=torch.uint8))
-
-
-def convolutional():
-    nn = torch.nn
-    layers = [nn.Conv2d(3, 4, 3), nn.BatchNorm2d(4), nn.Hardswish(), nn.MaxPool2d(2)]
-    layers += [nn.Upsample(scale_factor=2, mode="bilinear"), nn.AdaptiveAvgPool2d(1)]
-    return nn.Sequential(*layers, nn.Flatten(), nn.Linear(4, 2)), (torch.randn(2, 3, 10, 10),)
-
-
-def run_in_openvino(proto, feeds):
-    core = pytest.importorskip("openvino").Core()
-    model = core.read_model(proto.SerializeToString())
-    return core.compile_model(model, "CPU", {"INFERENCE_PRECISION_HINT": "f32"})(feeds).to_tuple()
-
-
-def run_in_opencv(proto, feeds):
-    dnn = pytest.importorskip("cv2").dnn
-    net = dnn.readNetFromONNX(np.frombuffer(proto.SerializeToString(), np.uint8))
-    for name, value in feeds.items():
-        net.setInput(value, name)
-    return net.forward([output.name for output in proto.graph.output])
-
-
-@pytest.mark.parametrize("opset", [11, None])
-@pytest.mark.parametrize("build", [masked, convolutional])
-@pytest.mark.parametrize(
-    ("target", "run"), [("openvino", run_in_openvino), ("opencv", run_in_opencv)]
-)
-def test_models_match_in_the_real_runtime(target, run, build, opset):
-    torch.manual_seed(0)
-    model, inputs = build()
-    proto = export(model.eval(), inputs, opset=opset, target=target).model_proto
-    onnx.checker.check_model(proto, full_check=True)
-    feeds = {
-        port.name: x.numpy() for port, x in zip(proto.graph.input, tensors_in(inputs), strict=True)
-    }
-    assert_same(list(run(proto, feeds)), eager(model, inputs))
-
-
 @pytest.mark.parametrize("target", ["tensorrt", "tensorrt-8"])
 def test_tensorrt_gets_uint8_only_at_the_boundary(target):
     def model(a, b):
@@ -146,3 +93,87 @@ def test_float64_is_narrowed_with_a_note_for_tensorrt():
         return (x.double() * 0.1).sum(1).float()
 
     check(model, [(torch.randn(3, 4),)], target="tensorrt", notes=["precision"])
+
+
+def test_the_default_export_suits_old_releases_and_onnxruntimes_own_tools(tmp_path):
+    model = torch.nn.TransformerEncoderLayer(64, 4, batch_first=True).eval()
+    program = opcast.export(model, torch.randn(2, 10, 64), tmp_path / "m.onnx")
+    assert program.model_proto.ir_version <= 10  # onnxruntime 1.22 loads no newer one
+    quantize_dynamic(tmp_path / "m.onnx", tmp_path / "q.onnx")
+    onnxruntime.InferenceSession(tmp_path / "q.onnx")
+
+
+def test_noise_is_one_node_by_default():
+    program = export(lambda x: x + torch.randn_like(x), (torch.ones(4),))
+    assert op_types(program) == ["RandomNormalLike", "Add"]
+
+
+def test_the_default_opset_steps_up_with_a_note(profile):
+    options = {"target": profile("default_opset = 8"), "strict": True}
+    program = check(
+        lambda x: x.topk(x.shape[0] - 1)[0],
+        [(torch.randn(4),), (torch.randn(6),)],
+        dynamic={0: {0: "n"}},
+        notes=["opset"],
+        **options,
+    )
+    assert program.model_proto.opset_import[0].version > 8
+    assert "not the default 8" in program.notes[0].message
+
+
+@pytest.mark.parametrize(
+    ("target", "opset", "ir_version"),
+    [("onnxruntime@1.16", 19, 9), ("onnxruntime@1.22.1", 21, 10), ("tensorrt@8.6", 17, 8)],
+)
+def test_a_release_caps_the_opset(target, opset, ir_version):
+    proto = export(torch.relu, (torch.randn(3),), target=target).model_proto
+    assert (proto.opset_import[0].version, proto.ir_version) == (opset, ir_version)
+
+
+@pytest.mark.parametrize(
+    ("release", "function", "example"),
+    [
+        ("1.18", torch.tril, torch.ones(3, 3, dtype=torch.bool)),
+        ("1.20", lambda x: x + x.flip(0), torch.arange(4, dtype=torch.uint8)),
+        ("1.23", torch.cos, torch.arange(4, dtype=torch.float64)),
+    ],
+)
+def test_a_release_is_spared_the_kernels_that_came_later(release, function, example):
+    newest = op_types(check(function, [(example,)]))
+    older = op_types(check(function, [(example,)], target=f"onnxruntime@{release}", notes=None))
+    assert len(older) > len(newest)
+
+
+@pytest.mark.parametrize(
+    ("target", "words"),
+    [
+        ("onnxruntime@1.15", "oldest release"),
+        ("onnxruntime@new", "number"),
+        ("opencv@5", "leave out"),
+    ],
+)
+def test_a_release_that_has_no_table_is_an_error(target, words):
+    with pytest.raises(opcast.UsageError, match=words):
+        export(torch.relu, (torch.randn(3),), target=target)
+
+
+def test_compile_suits_the_installed_onnxruntime(monkeypatch):
+    monkeypatch.setattr(onnxruntime, "__version__", "1.17.3")
+    assert installed_target() == "onnxruntime@1.17"
+    (step,) = opcast.compile(torch.nn.ReLU().eval(), torch.randn(3)).manifest["steps"]
+    assert (step["target"], step["opset"]) == ("onnxruntime@1.17", 20)
+
+
+def test_a_pair_of_nodes_to_avoid_is_kept_apart(profile):
+    target = profile('ops.Mul.avoid = ["input0.op=Relu"]')
+    program = check(lambda x: x.relu() * 3, [(torch.randn(5),)], target=target)
+    assert op_types(program) == ["Relu", "Max", "Mul"]
+
+
+@pytest.mark.parametrize(
+    ("condition", "words"),
+    [("rank", "none of"), ("rank>two", "whole number"), ("stride>1", "did you mean 'strides'")],
+)
+def test_a_mistake_in_a_condition_names_its_line(profile, condition, words):
+    with pytest.raises(opcast.FormatError, match=rf"chip\.toml:3: .*{words}"):
+        export(torch.sin, (torch.randn(3),), target=profile(f'ops.Conv.avoid = ["{condition}"]'))

@@ -30,7 +30,6 @@ def _parser() -> argparse.ArgumentParser:
     add("--dtype", default="float32", help="of the scoreboard's cases, as in float32,int64")
     add("--static", action="store_true", help="export no dynamic axes, as for qnn")
     add("--small", action="store_true", help="use the reference models' small configurations")
-    add("--cache", type=Path, default=Path("build/sweep"), help="holds the sweep's captures")
     add("--known", type=Path, metavar="FOLDER", help="remembers right files, to skip them later")
     add("--refusals", action="store_true", help="list refusals too")
     return parser
@@ -40,7 +39,7 @@ def _subjects(options: argparse.Namespace) -> Iterator[subjects.Subject]:
     if options.suite == "scoreboard":
         return subjects.scoreboard_cases(options.only, options.cases, options.dtype.split(","))
     if options.suite == "sweep":
-        return subjects.sweep_models(options.only, options.cases, options.cache)
+        return subjects.sweep_models(options.only, options.cases)
     return subjects.reference_models(options.only, small=options.small)
 
 

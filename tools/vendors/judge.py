@@ -21,8 +21,8 @@ from tools.scoreboard.judge import difference, fault_in
 
 from .subjects import Subject
 
-# "out of range" is a difference where the true inputs or results do not fit float16.
-VERDICTS = ("right", "refused", "out of range", "bad")
+# "beyond float16" is a difference that any runtime would show if it kept the tensors in float16.
+VERDICTS = ("right", "refused", "beyond float16", "bad")
 
 _HALF_TOLERANCE = 2e-2
 _LARGEST_HALF = 65504
@@ -33,6 +33,12 @@ def _fits_float16(run: Run) -> bool:
     return all((np.abs(x) <= _LARGEST_HALF).all() for x in floats)
 
 
+def _in_float32(run: Run) -> Run:
+    """For a file that has float32 in the place of float64, and says so."""
+    groups = (run.inputs, run.outputs)
+    return Run(*([x.astype("f4") if x.dtype == "f8" else x for x in group] for group in groups))
+
+
 def _half_fault(actual: Arrays, expected: Arrays) -> str:
     """An error is measured against the element, and against the typical size of its neighbours."""
     for got, wanted in zip(actual, expected, strict=True):
@@ -41,9 +47,39 @@ def _half_fault(actual: Arrays, expected: Arrays) -> str:
             typical = max(1.0, float(np.sqrt(np.sum(finite**2) / max(finite.size, 1))))
             if np.allclose(got, wanted, _HALF_TOLERANCE, _HALF_TOLERANCE * typical):
                 continue
+            return f"off by {np.abs(got - wanted).max():.2g} in values of about {typical:.2g}"
         if problem := difference(got, wanted):
             return problem
     return ""
+
+
+def _is_beyond_float16(path: Path, run: Run) -> bool:
+    """Whether onnxruntime is wrong too, once every float tensor of the file is rounded."""
+    if not _fits_float16(run):
+        return True
+    model = onnx.shape_inference.infer_shapes(onnx.load(path))
+    graph, make_node = model.graph, onnx.helper.make_node
+    types = {x.name: x.type.tensor_type.elem_type for x in (*graph.input, *graph.value_info)}
+    nodes, rounded = [], set()
+    for node in graph.node:
+        for index, name in enumerate(node.input):
+            if types.get(name) == onnx.TensorProto.FLOAT:
+                if name not in rounded:
+                    rounded.add(name)
+                    nodes.append(
+                        make_node("Cast", [name], [f"{name}#16"], to=onnx.TensorProto.FLOAT16)
+                    )
+                    nodes.append(
+                        make_node("Cast", [f"{name}#16"], [f"{name}#32"], to=onnx.TensorProto.FLOAT)
+                    )
+                node.input[index] = f"{name}#32"
+        nodes.append(node)
+    graph.CopyFrom(
+        onnx.helper.make_graph(nodes, "rounded", graph.input, graph.output, graph.initializer)
+    )
+    session = sessions.open_session(model.SerializeToString(), optimize=False, threads=1)
+    feeds = {port.name: x for port, x in zip(graph.input, run.inputs, strict=True)}
+    return bool(_half_fault(sessions.run(session, feeds)[: len(run.outputs)], run.outputs))
 
 
 @dataclass
@@ -70,12 +106,14 @@ class Judge:
             key = hashlib.sha256(subject.name.encode() + path.read_bytes()).hexdigest()
             if self.known and self.known.exists() and key in self.known.read_text():
                 return "right", ""
+            narrows = any("float64" in note.message for note in program.notes)
             try:
                 onnx.checker.check_model(path, full_check=True)
                 for run in subject.runs[: 1 if self.static else None]:
+                    run = _in_float32(run) if narrows else run
                     if fault := self._fault(subject, path, program.input_names, run):
-                        is_beyond = self.in_float16 and not _fits_float16(run)
-                        return "out of range" if is_beyond else "bad", fault
+                        is_beyond = self.in_float16 and _is_beyond_float16(path, run)
+                        return "beyond float16" if is_beyond else "bad", fault
             except (opcast.RunError, ValidationError, InferenceError) as error:
                 return "bad", str(error)
         if self.known:

@@ -10,10 +10,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 import opcast
-from tools.scoreboard.cases import Arrays, Cache, Run, choose_cases, default_cache_folder
+from tools.scoreboard.cases import Cache, Run, choose_cases, default_cache_folder
 
 
 @dataclass(frozen=True)
@@ -67,28 +65,16 @@ def scoreboard_cases(pattern: str, count: int, dtypes: Sequence[str]) -> Iterato
     return itertools.islice(usable(), count)
 
 
-def _arrays(path: Path) -> Arrays:
-    with np.load(path) as saved:
-        return list(saved.values())
-
-
-def sweep_models(pattern: str, count: int, cache: Path) -> Iterator[Subject]:
+def sweep_models(pattern: str, count: int) -> Iterator[Subject]:
     from tools.sweep import recommenders, transformer_models, vision_models
-    from tools.sweep.capture import capture
 
     sources = (vision_models, transformer_models, recommenders)
     chosen = [a for s in sources for a in s.architectures() if re.fullmatch(pattern, a.name)]
     random.Random(0).shuffle(chosen)
     for architecture in chosen[:count]:
-        folder = cache / architecture.name
-        if not (folder / "capture.json").exists():
-            capture(architecture, folder)
-        if (folder / "outputs1.npz").exists():
-            runs = [
-                Run(_arrays(folder / f"inputs{run}.npz"), _arrays(folder / f"outputs{run}.npz"))
-                for run in range(2)
-            ]
-            yield _archived(architecture.name, folder / "model.pt2", runs)
+        model, example = architecture.prepared()
+        inputs = [example, architecture.sample(1)]
+        yield live(architecture.name, model, inputs, architecture.dynamic_shapes())
 
 
 def reference_models(pattern: str, *, small: bool) -> Iterator[Subject]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from .versions import Kernel
 
@@ -31,7 +32,7 @@ class Findings:
     highest_opset: int = 0
     default_opset: int = 0
     has_run: bool = False
-    limits: dict[str, bool | int] = field(default_factory=dict)  # by their keys in a profile
+    limits: dict[str, Any] = field(default_factory=dict)  # by their keys in a profile
     kernels: dict[Kernel, list[str]] = field(default_factory=dict)  # those that work, and defects
     avoided: dict[str, list[str]] = field(default_factory=dict)
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 
 import ml_dtypes
 import numpy as np
-from onnx import defs
+from onnx import defs, helper
 
 from .._errors import RunError
 from .chains import Chains
@@ -117,7 +117,7 @@ class Survey:
     def find_kernels(self, kernels: Sequence[Kernel]) -> None:
         for kernel in _progress("kernels", kernels):
             plain, *others = trials(SAMPLES[kernel.op], kernel.dtype)
-            if self._passes(kernel, plain) or self._takes_quantized_layer(kernel):
+            if self._passes(kernel, plain) or self._works_among_other_nodes(kernel):
                 others = others if self._judge.has_run else []
                 self.findings.kernels[kernel] = [t for t in others if not self._passes(kernel, t)]
 
@@ -125,8 +125,9 @@ class Survey:
         found = self.findings
         is_static = "static_shapes" in found.limits
         chosen = [v for v in variants() if found.has(v.op) and not (is_static and v.is_dynamic)]
-        too_high = [f"rank={n + 1}" for n in range(found.limits.get("highest_rank", 9), 9)]
-        chosen = [v for v in chosen if not v.condition.endswith(tuple(too_high))]
+        moot = [f"rank={n + 1}" for n in range(found.limits.get("highest_rank", 9), 9)]
+        moot += ["masked=1"] * self._judge.computes_in_float16  # Its masks are made finite.
+        chosen = [v for v in chosen if not v.condition.endswith(tuple(moot))]
         for variant in _progress("attributes and shapes", chosen):
             if variant.fails(found.opset_for(variant.op), self._judge):
                 found.avoid(variant.op, variant.condition)
@@ -144,10 +145,16 @@ class Survey:
             for op, condition in chains.faults(chain):
                 found.avoid(op, condition)
 
+    def _works_among_other_nodes(self, kernel: Kernel) -> bool:
+        if kernel.op in ("QuantizeLinear", "DequantizeLinear") and "int8" in kernel.dtype:
+            return self._takes_quantized_layer(kernel)
+        if kernel.op != "Loop" or not self._passes(kernel, "plain", is_last=False):
+            return False
+        self.findings.limits["avoid_outputs"] = ["input0.op=Loop"]
+        return True
+
     def _takes_quantized_layer(self, kernel: Kernel) -> bool:
         """An NPU may take Q and DQ only around a layer, which it then computes in integers."""
-        if kernel.op not in ("QuantizeLinear", "DequantizeLinear") or "int8" not in kernel.dtype:
-            return False
         graph = Graph(kernel.first)
         middle = 128 if kernel.dtype == "uint8" else 0
         steps = [graph.constant(0.05, np.float32), graph.constant(middle, kernel.dtype)]
@@ -170,13 +177,16 @@ class Survey:
         outputs = graph.add("MatMul", [x, *weight])
         return graph.results(outputs) is not None and not graph.fails(outputs, self._judge, 5e-2)
 
-    def _passes(self, kernel: Kernel, trial: str) -> bool:
+    def _passes(self, kernel: Kernel, trial: str, *, is_last: bool = True) -> bool:
         if kernel.dtype in NIBBLES:
             return self._takes_4bit_weights(kernel)
         sample, wanted = SAMPLES[kernel.op], _expected(kernel.op, kernel.dtype, trial)
         if wanted is None:
             return False
         model, feeds = build_model(sample, kernel.dtype, trial, kernel.first)
+        if not is_last:
+            model.graph.node.append(helper.make_node("Identity", ["y0"], ["copy"]))
+            model.graph.output[0].name = "copy"
         declare_outputs(model, wanted)
         wanted = [y.astype(np.float32) if y.dtype.name == "bfloat16" else y for y in wanted]
         tolerance = _TOLERANCES.get(kernel.dtype, 1e-4)

@@ -115,10 +115,15 @@ class Runner:
 
     def _start(self) -> subprocess.Popen[bytes]:
         self._unread = b""
-        pipe = subprocess.PIPE
         try:
             return subprocess.Popen(
-                self._command, 0, None, pipe, pipe, subprocess.STDOUT, start_new_session=True
+                self._command,
+                bufsize=0,
+                stdin=subprocess.PIPE,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.STDOUT,
+                env={**os.environ, "ORT_DISABLE_TELEMETRY": "1"},
+                start_new_session=True,
             )
         except OSError as error:
             raise UsageError(f"cannot start {self._command[0]}: {error.strerror}") from error

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import importlib
 import math
+import os
 import sys
 from collections.abc import Mapping
 from typing import Any
@@ -17,6 +18,8 @@ _NUMPY_NAMES = {"float": "float32", "double": "float64"}
 
 
 def require_module(name: str, purpose: str) -> Any:
+    if name == "onnxruntime":
+        os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")  # which it reads as it starts
     try:
         return importlib.import_module(name)
     except ImportError as error:

@@ -197,6 +197,7 @@ def installed_package(name: str) -> str | None:
 
 
 def serve(name: str) -> None:
+    os.environ["ORT_DISABLE_TELEMETRY"] = "1"
     load = functools.lru_cache(maxsize=1)(TOOLCHAINS[name][0])
     for line in sys.stdin:
         folder = line.rstrip("\n")

@@ -1,6 +1,7 @@
 // Ways around the calls that a profile tells the legaliser to avoid.
 #include <algorithm>
 
+#include "legalise/half_constants.h"
 #include "legalise/legality.h"
 #include "legalise/plain_axes.h"
 #include "legalise/positions.h"
@@ -103,8 +104,35 @@ Values assume_few_boxes_matter(const Rejected& at) {
   return keep_with_note(at, "looks only at the boxes with the best scores");
 }
 
-// Hides from the target's optimiser where an operand comes from. The largest of a number and itself
-// is that number, NaN and -0 included.
+Values within_reach(const Rejected& at) {
+  const std::optional<Reach> reach = float16_reach(at.node.op);
+  if (at.cause != Cause::Magnitude || !reach) return {};
+  Value x = at.input(0);
+  if (reach->low) x = maximum(x, *reach->low);
+  if (reach->high) x = minimum(x, *reach->high);
+  return at.again({x}, {{kGuarded, 1}});
+}
+
+// A kernel that gives zeros for a row of -infinity gives NaN, as it should, once they are divided.
+Values divided_by_its_sum(const Rejected& at) {
+  if (at.opset < 13 || !condition_mentions(at, {"masked"})) return {};
+  Attributes attributes = at.attributes();
+  attributes.set(kAccepted, 1);
+  const Value shares = at.again(at.node.inputs, attributes)[0];
+  return {shares / reduce_sum(shares, {attributes.int_or("axis", -1)}, true)};
+}
+
+Values with_initial_state(const Rejected& at) {
+  constexpr size_t kState = 5;
+  if (!condition_mentions(at, {"inputs"}) || at.input(kState)) return {};
+  const Dims shape = {at.input(1).dim(0), at.input(0).dim(1), at.input(2).dim(2)};
+  Values inputs = at.node.inputs;
+  inputs.resize(kState);
+  inputs.push_back(full(at.b, shape, 0, at.input(0).dtype()));
+  return at.again(inputs, at.attributes());
+}
+
+// Hides from the target's optimiser where an operand comes from.
 Values behind_a_fence(const Rejected& at) {
   if (at.cause != Cause::Neighbour) return {};
   Values inputs = at.node.inputs;
@@ -112,7 +140,7 @@ Values behind_a_fence(const Rejected& at) {
        at.legality.avoided(at.node).condition->watched_operands(inputs.size())) {
     const Value x = inputs[index];
     if (!x || x.constant() != nullptr) continue;
-    inputs[index] = emit(x.dtype() == DType::Bool ? Op::Or : Op::Max, {x, x}, {}, x.type());
+    inputs[index] = fenced(x);
   }
   return at.again(inputs, at.attributes());
 }
@@ -123,6 +151,9 @@ void add_limits_rewrites(LegalRewrites& rewrites) {
   rewrites.add_for_every_op(Tier::Respell, behind_a_fence);
   rewrites.add_for_every_op(Tier::Respell, with_other_axes);
   rewrites.add_for_every_op(Tier::Respell, with_whole_operands);
+  rewrites.add_for_every_op(Tier::Respell, within_reach);
+  rewrites.add({Op::RNN, Op::GRU}, Tier::Respell, with_initial_state);
+  rewrites.add(Op::Softmax, Tier::Respell, divided_by_its_sum);
   rewrites.add(Op::TopK, Tier::Respell, top_k_on_last_axis);
   rewrites.add(Op::TopK, Tier::Decompose, top_k_in_rounds);
   rewrites.add(Op::NonMaxSuppression, Tier::Respell, assume_few_boxes_matter);

@@ -82,7 +82,8 @@ bool are_distinct(Value positions) {
 
 // Positions lie inside the table, so a float holds them exactly where TopK takes no int64.
 Value sort_keys(const Rejected& at, const RowWrites& writes) {
-  if (known_le(writes.table.dim(0), 1 << 24)) return cast(writes.positions, DType::F32);
+  if (known_le(writes.table.dim(0), at.legality.exact_integers_in(DType::F32).high))
+    return cast(writes.positions, DType::F32);
   return at.has(Op::TopK, DType::I64) ? writes.positions : cast(writes.positions, DType::F64);
 }
 

@@ -1,5 +1,6 @@
 // The same op on another dtype, between casts.
 #include <array>
+#include <bit>
 #include <optional>
 
 #include "formulas/fits_half.h"
@@ -71,7 +72,8 @@ std::optional<DType> exact_stand_in(const Rejected& at) {
     if (is_float(dtype) && !works_in_floats(at.node)) continue;
     const bool keeps_low_bits =
         use == Use::LowBits && is_integer(dtype) && byte_size(dtype) >= byte_size(original);
-    const bool holds = original != DType::U64 && contains(exact_integers(dtype), range);
+    const bool holds =
+        original != DType::U64 && contains(at.legality.exact_integers_in(dtype), range);
     if (keeps_low_bits || holds || (is_integer(dtype) && holds_exactly(dtype, original)))
       return dtype;
   }
@@ -126,7 +128,7 @@ Values decompose_in_floats(const Rejected& at) {
     return {};
   const Interval range = working_range(at.node);
   for (const DType dtype : {DType::F32, DType::F64}) {
-    if (contains(exact_integers(dtype), range)) return widened(at, dtype);
+    if (contains(at.legality.exact_integers_in(dtype), range)) return widened(at, dtype);
   }
   return {};
 }
@@ -134,9 +136,10 @@ Values decompose_in_floats(const Rejected& at) {
 Values approximate_integers(const Rejected& at) {
   if (!can_change_integer_dtype(at) || !works_in_floats(at.node)) return {};
   const DType dtype = at.has(Op::Cast, DType::F64) ? DType::F64 : DType::F32;
+  const auto limit = static_cast<uint64_t>(at.legality.exact_integers_in(dtype).high);
   at.b.note(NoteKind::Precision,
             cat(at.node.op, " on ", principal_dtype(at.node), " goes through ", dtype,
-                ", which rounds integers beyond 2^", dtype == DType::F64 ? 53 : 24));
+                ", which rounds integers beyond 2^", std::bit_width(limit) - 1));
   return widened(at, dtype);
 }
 
