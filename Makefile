@@ -6,6 +6,9 @@ BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
 .PHONY: demo test install test-setup onnx-files reference-models aliasing benchmark pretrained
+.PHONY: targets old-onnxruntime tract
+
+export ORT_DISABLE_TELEMETRY = 1
 
 demo: install
 	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
@@ -30,6 +33,23 @@ onnx-files: test-setup
 	$(RUN) python -m tools.onnx_graphs
 	$(RUN) python -m benchmarks.peer_files --small
 	$(RUN) python -m benchmarks.published_files
+
+# Operators and architectures in the vendors' own toolchains, of which the tests run a slice.
+targets: test-setup
+	$(RUN) python -m tools.vendors scoreboard tensorrt openvino opencv qnn
+	$(RUN) python -m tools.vendors sweep tensorrt openvino opencv qnn
+
+# The reference models: the default export on onnxruntime 1.22, and the one for 1.16 on that.
+old-onnxruntime: test-setup
+	$(BIN)/pip install --quiet --no-deps --target build/onnxruntime/1.22.1 onnxruntime==1.22.1
+	$(BIN)/pip install --quiet --no-deps --target build/onnxruntime/1.16.3 onnxruntime==1.16.3 numpy==1.26.4
+	$(RUN) python -m tools.vendors reference onnxruntime --packages build/onnxruntime/1.22.1
+	$(RUN) python -m tools.vendors reference onnxruntime@1.16 --packages build/onnxruntime/1.16.3
+
+# Probes tract, and runs the reference models there with the profile exactly as probed.
+tract: test-setup
+	$(RUN) opcast probe --runner "python examples/tract_runner.py" -o build/tract.toml
+	$(RUN) python -m tools.vendors reference build/tract.toml --static --runner "python examples/tract_runner.py"
 
 benchmark: test-setup
 	$(RUN) python benchmarks/compare.py

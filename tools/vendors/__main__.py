@@ -25,6 +25,7 @@ def _parser() -> argparse.ArgumentParser:
     add("suite", choices=("scoreboard", "sweep", "reference"))
     add("targets", nargs="+", metavar="TARGET", help="a name, or a profile with --runner")
     add("--runner", metavar="COMMAND", help="in place of each target's built-in one")
+    add("--packages", type=Path, metavar="FOLDER", help="holds another release of the toolchain")
     add("--only", default=".*", metavar="REGEX", help="matches whole names of ops or models")
     add("--cases", type=int, default=1000, help="a seeded sample of at most so many (1000)")
     add("--dtype", default="float32", help="of the scoreboard's cases, as in float32,int64")
@@ -60,6 +61,8 @@ def main() -> int:
         for target in options.targets:
             name = target.partition("@")[0]
             command = shlex.split(options.runner) if options.runner else builtin_command(name)
+            if options.packages:
+                command = ["env", f"PYTHONPATH={options.packages.resolve()}", *command]
             judges[target] = Judge(
                 target,
                 stack.enter_context(Runner(command, name, patience=300)),
