@@ -220,6 +220,15 @@ Arg to_integer(Builder& b, std::string_view name, const Arg& x) {
   return as_integer(b, name == "int" || name == "trunc" ? x : float_function(b, name, x));
 }
 
+// A quotient of logarithms may miss the whole number at a power of the base, and `floor` shows it.
+Arg exact_logarithm(Builder& b, const Arg& x, double base) {
+  const Arg near = float_arithmetic(b, "truediv", float_function(b, "log", x), std::log(base));
+  const Arg whole = float_function(b, "round", near);
+  const Arg is_power = compare(b, Op::Equal, float_arithmetic(b, "pow", base, whole), x);
+  return Arg::scalar_from(
+      where(to_tensor(b, is_power, DType::Bool), as_double(b, whole), as_double(b, near)));
+}
+
 Arg unary_operation(Builder& b, std::string_view name, const Arg& x) {
   if (name == "pos") return x;
   if (name == "bool") return truth(b, x);
@@ -235,8 +244,7 @@ Arg unary_operation(Builder& b, std::string_view name, const Arg& x) {
   if (name == "log2" || name == "log10") {
     if (x.is_constant_number())
       return name == "log2" ? std::log2(x.number()) : std::log10(x.number());
-    return float_arithmetic(b, "truediv", float_function(b, "log", x),
-                            std::log(name == "log2" ? 2.0 : 10.0));
+    return exact_logarithm(b, x, name == "log2" ? 2.0 : 10.0);
   }
   return float_function(b, name, x);
 }

@@ -27,7 +27,7 @@ using Limit = std::optional<int64_t>;
 struct Ref {
   Use use;
   std::string dtype;
-  std::optional<uint32_t> tensor;  // equal for two that are the same tensor
+  bool is_tensor;
   nb::object shape;
   std::optional<Dim> size;  // kept for messages, which may be made once its path has ended
 };
@@ -81,13 +81,12 @@ nb::object to_python(Recording& recording, const Use& use) {
   if (value.is(Arg::Kind::Bool)) return nb::bool_(value.boolean());
   if (value.is(Arg::Kind::Float)) return nb::float_(value.number());
   if (value.is_constant_number()) return nb::int_(value.integer());
-  if (value.is(Arg::Kind::Int)) return nb::cast(Ref{use, "int64", {}, nb::tuple(), value.dim()});
+  if (value.is(Arg::Kind::Int)) return nb::cast(Ref{use, "int64", false, nb::tuple(), value.dim()});
   if (!value.is_tensor())
-    return nb::cast(Ref{use, to_string(value.tensor().dtype()), {}, nb::tuple()});
+    return nb::cast(Ref{use, to_string(value.tensor().dtype()), false, nb::tuple()});
   const DType dtype = recording.lowering().memory().type_of(value.handle()).dtype;
   const Use shape = {.kind = Use::Kind::List, .items = recording.shape_of(use)};
-  return nb::cast(Ref{use, to_string(dtype), static_cast<uint32_t>(value.handle()),
-                      to_python(recording, shape)});
+  return nb::cast(Ref{use, to_string(dtype), true, to_python(recording, shape)});
 }
 
 // From a `Declared` of opcast/_capture/walk/opaque.py.
@@ -207,6 +206,12 @@ void bind_values(nb::class_<Recording>& type) {
            })
       .def("count_of_choices",
            [](Recording& self, const Ref& tensor) { return self.count_of_choices(tensor.use); })
+      .def("is_same",
+           [](Recording& self, const Ref& a, const Ref& b) {
+             return a.is_tensor && b.is_tensor &&
+                    self.player().evaluate(a.use).handle() ==
+                        self.player().evaluate(b.use).handle();
+           })
       .def("may_share",
            [](Recording& self, const Ref& a, const Ref& b) {
              return self.lowering().memory().may_share(self.player().evaluate(a.use).handle(),
@@ -253,6 +258,8 @@ void bind_decisions(nb::class_<Recording>& type) {
            [](Recording& self, const Ref& number) {
              return limits(self.player().facts().refine(size_of(self, number)));
            })
+      .def("values", [](Recording& self, const Ref& number,
+                        int64_t most) { return self.values_of(number.use, most); })
       .def("example",
            [](Recording& self, const Ref& size) { return size_of(self, size).example(); })
       .def("axes_of", [](Recording& self, const Ref& number) {
@@ -292,7 +299,7 @@ void bind_paths(nb::module_& module, nb::class_<Recording>& type) {
 void bind_recording(nb::module_& module) {
   nb::class_<Ref>(module, "Ref")
       .def_ro("dtype", &Ref::dtype)
-      .def_ro("tensor", &Ref::tensor)
+      .def_ro("is_tensor", &Ref::is_tensor)
       .def_ro("shape", &Ref::shape);
   nb::class_<Place>(module, "Place").def("__init__", [](Place* self, nb::handle origin) {
     new (self) Place{std::make_shared<const Origin>(origin_from_python(origin))};

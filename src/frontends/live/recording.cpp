@@ -12,6 +12,23 @@ bool follows_from_inputs(const Dim& size) {
   return std::ranges::none_of(size.symbols(), is_anonymous);
 }
 
+// Adds what `size` is at each value of its symbols. False if those are too many to try.
+bool collect_values(const Dim& size, std::set<int64_t>& values, int64_t tries) {
+  if (size.is_static()) {
+    values.insert(size.value());
+    return true;
+  }
+  const Dim symbol = size.symbols().front();
+  const Interval range = symbol.range();
+  if (range.low < 0 || range.high - range.low >= tries) return false;
+  for (int64_t value = range.low; value <= range.high; ++value) {
+    const Dim rest =
+        substitute(size, [&](const Dim& each) { return each == symbol ? value : each; });
+    if (!collect_values(rest, values, tries / (range.high - range.low + 1))) return false;
+  }
+  return true;
+}
+
 }  // namespace
 
 Recording::Recording()
@@ -99,6 +116,24 @@ std::optional<int64_t> Recording::count_of_choices(const Use& tensor) {
     value = node->input(0);
   }
   return std::nullopt;
+}
+
+std::optional<Ints> Recording::values_of(const Use& number, int64_t most) {
+  constexpr int64_t kMostTries = 1024;
+  const Dim size = player_.facts().refine(player_.evaluate(number).dim());
+  std::set<int64_t> values;
+  const Interval range = size.range();
+  const bool is_bounded = range.low != Interval::kMin && range.high != Interval::kMax;
+  try {
+    if (is_bounded && collect_values(size, values, kMostTries) && std::ssize(values) <= most)
+      return Ints(values.begin(), values.end());
+  } catch (const Declined&) {
+    values.clear();  // it divides by zero somewhere, which leaves its range
+  }
+  if (!is_bounded || range.high - most >= range.low) return std::nullopt;
+  Ints all;
+  for (int64_t value = range.low; value <= range.high; ++value) all.push_back(value);
+  return all;
 }
 
 bool Recording::reads(const Use& tensor, const Uses& sources) {

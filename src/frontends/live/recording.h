@@ -32,6 +32,8 @@ class Recording {
   std::optional<Use> gaps_of(const Use& tensor, const Ints& order);
   // If the tensor holds positions along an axis of a fixed size, as argmax gives them, that size.
   std::optional<int64_t> count_of_choices(const Use& tensor);
+  // Each value that an integer may have on this path, in order, unless they are more than `most`.
+  std::optional<Ints> values_of(const Use& number, int64_t most);
   // Whether a tensor is computed from the elements, and not only the sizes, of one of `sources`.
   bool reads(const Use& tensor, const Uses& sources);
 

@@ -11,13 +11,13 @@ from types import CodeType, FrameType
 from typing import Any, NoReturn
 
 from ... import _native
-from ..._errors import PACKAGE_FOLDER, Origin, Refusal, UnsupportedError
+from ..._errors import PACKAGE_FOLDER, Note, Origin, Refusal, UnsupportedError
 from ..source import is_users, origin_at
 from .shims import Shims
 from .signals import Again, CannotWalk, Refused, Signal
 from .statements import Statements
 
-MOST_CASES = 16  # of a number that Python needs to know, such as a loop's count
+MOST_CASES = 64  # of a number that Python needs to know, such as a loop's count
 MOST_DECISIONS = 200  # on one path through one scope
 
 
@@ -34,6 +34,8 @@ class Lessons:
     statements: Statements = field(default_factory=Statements)
     # Set once the paths are too many: statements then join constants too, into dynamic values.
     joins_constants: bool = False
+    # Set once deciding what `squeeze` or `chunk` gives has failed: their rules then note the size.
+    leaves_counts_to_rules: bool = False
     placeholders: set[Any] = field(default_factory=set)  # Functions whose symbolic must be used
     inlined: set[str] = field(default_factory=set)  # Functions whose symbolic is not used
 
@@ -100,7 +102,7 @@ class StandIns:
         return were_used
 
 
-def _caller() -> FrameType:
+def caller() -> FrameType:
     frame = sys._getframe(1)
     while frame.f_back and frame.f_code.co_filename.startswith(PACKAGE_FOLDER):
         frame = frame.f_back
@@ -134,6 +136,8 @@ class Decisions:
         self.axes: dict[str, _native.Ref] = {}
         self.last_narrowed: dict[str, Origin] = {}
         self.stand_ins = StandIns()
+        self.has_decided_counts = self.has_checks = False
+        self.notes: list[Note] = []
         self._shown: set[int] = set()
         self._optional_axes = optional_axes
         self._places: dict[Hashable, tuple[_native.Place, Origin]] = {}
@@ -160,11 +164,14 @@ class Decisions:
             line = origin_at(code.co_filename, frame.f_lineno)
             origin = replace(line, module=site.module, module_class=site.module_class)
             self._places[key] = (_native.Place(origin), origin)
+            self._cover(frame)
         return self._places[key]
 
     def show_number(self) -> None:
         """The model is about to see a dynamic number, whose type it may test."""
-        frame = _caller()
+        self._cover(caller())
+
+    def _cover(self, frame: FrameType) -> None:
         if id(frame.f_code) not in self._shown:
             self._shown.add(id(frame.f_code))
             if self.lessons.shims.cover_type_tests(frame.f_code, frame.f_globals):
@@ -202,7 +209,10 @@ class Decisions:
             self.stop(Again())
 
     def retry_with_shims(self) -> None:
-        self._retry_with_shims(_caller())
+        frame = caller()
+        self._retry_with_shims(frame)
+        if self.lessons.statements.redirect_calls(frame.f_code):
+            self.stop(Again())
 
     def _require_scope(self) -> None:
         key = next(s.key for s in reversed(self.sites) if s.key not in self.lessons.unjoinable)
@@ -217,7 +227,7 @@ class Decisions:
         if (known := self.known(condition)) is not None:
             return known
         assert not isinstance(condition, bool)
-        self._retry_with_shims(_caller(), "min", "max")
+        self._retry_with_shims(caller(), "min", "max")
         self._require_scope()
         path, origin = self.path, self.place()[1]
         example, count = self.tape.in_the_example(condition), len(path.taken)
@@ -263,21 +273,22 @@ class Decisions:
             advice += "; or give axis_ranges that leave fewer sizes"
         self.stop(Refused(Refusal(reason, advice, last.origin), is_on_data=is_on_data))
 
-    def few_values(self, number: _native.Ref) -> range | None:
-        low, high = self.tape.limits(number)
-        is_few = low is not None and high is not None and high - low < MOST_CASES
-        return range(low, high + 1) if is_few else None  # type: ignore[arg-type,operator]
+    def few_values(self, number: _native.Ref) -> list[int] | None:
+        """Each value that an integer may have on this path, in order, unless they are many."""
+        return self.tape.values(number, MOST_CASES)
 
     def pin(self, number: _native.Ref, use: str = "needs a plain number") -> int:
         """The value of an integer on this path. Each value that it can have is a path."""
         values = self.few_values(number)
-        if values is not None and len(values) == 1:
-            return values[0]
-        self.retry_with_shims()
+        if values is None or len(values) > 1:
+            self.retry_with_shims()
         if values is None:
             self.refuse_number(number, use)
-        cases = (value for value in values[:-1] if self.decide(self.scalar("eq", number, value)))
-        return next(cases, values[-1])
+        while (half := len(values) // 2) > 0:
+            is_low = self.decide(self.scalar("lt", number, values[half]))
+            values = values[:half] if is_low else values[half:]
+        self.take_for_granted(self.scalar("eq", number, values[0]))
+        return values[0]
 
     def unjoin_numbers(self) -> None:
         """A number that came out of an If may be a constant on each of its sides."""
@@ -296,9 +307,10 @@ class Decisions:
             self.stop(Again())
         if is_size:
             names = " and ".join(f"'{name}'" for name in axes)
+            fixed = self.axes.get(axes[0], number) if len(axes) == 1 else number
             reason = (
                 f"the axis {names} cannot stay dynamic: the model fixes it at "
-                f"{self.tape.example(number)}, since this line {use} for {self.tape.text(number)}"
+                f"{self.tape.example(fixed)}, since this line {use} for {self.tape.text(number)}"
             )
             advice = (
                 f"compute with whole tensors instead; or give axis_ranges that leave at most "

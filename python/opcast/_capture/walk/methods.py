@@ -10,6 +10,8 @@ from typing import Any, NoReturn
 import torch
 
 from .. import internals
+from . import syntax
+from .decisions import caller
 from .indexing import get_item, is_dynamic, set_item, tensor_from
 from .numbers import Integer, Real, number
 from .recorder import Recorder
@@ -79,7 +81,8 @@ def _set_data(recorder: Recorder, x: Any, value: Any) -> None:
         recorder.retype(x, recorder.ref(recorder.call(aten.alias.default, value)))
         x.sources = recorder.sources_of(value)
     elif x.dtype == value.dtype and x.shape == value.shape:
-        recorder.call(aten.copy_.default, x, value)
+        alias = recorder.ref(recorder.call(aten.alias.default, value))
+        recorder.real.assign_data(x, value, alias, recorder.sources_of(value))
     else:
         recorder.decisions.give_up("the model gives a weight another shape or dtype")
 
@@ -126,7 +129,9 @@ def _rank(_: Recorder, x: Traced) -> int:
     return len(x.sizes())
 
 
-def _text(_: Recorder, x: Any, *__: Any, **___: Any) -> str:
+def _text(recorder: Recorder, x: Any, *_: Any, **__: Any) -> str:
+    if not syntax.is_reporting(caller()):
+        _leaves_pytorch(recorder, x)
     return f"tensor(..., size={tuple(x.shape)}, dtype={x.dtype})"
 
 
@@ -181,7 +186,10 @@ def _method(handler: Handler) -> Handler:
 
 
 def _data(recorder: Recorder, x: Any) -> Any:
-    return recorder.call(aten.detach.default, x)
+    data = recorder.call(aten.detach.default, x)
+    if not isinstance(x, Traced):
+        recorder.real.lend_data(x, data)
+    return data
 
 
 for _name, _handler in (EVERY_TENSOR | WITHOUT_VALUES | _WITHOUT_DATA).items():
@@ -224,15 +232,22 @@ def _lift(recorder: Recorder, x: Any) -> Any:
 
 
 def _squeeze(op: Any) -> Handler:
-    """A range or an earlier decision may settle which axes go."""
+    """Whether a dynamic axis goes is a decision."""
 
     def squeeze(recorder: Recorder, x: Any, dim: Any = None) -> Any:
         decisions, shape = recorder.decisions, x.shape
         axes = range(len(shape)) if dim is None else [dim] if isinstance(dim, int) else dim
         if not shape or all(type(shape[axis]) is int for axis in axes):
             return recorder.call(op, x, *(() if dim is None else (dim,)))
+        axes = sorted((axis % len(shape) for axis in axes), reverse=True)
         tests = {a: decisions.scalar("eq", recorder.ref(shape[a]), 1) for a in axes}
         kept = [axis for axis in axes if decisions.known(tests[axis]) is not False]
+        if not decisions.lessons.leaves_counts_to_rules:
+            decisions.has_decided_counts |= any(decisions.known(tests[a]) is None for a in kept)
+            for axis in kept:
+                if decisions.decide(tests[axis]):
+                    x = recorder.call(aten.select.int, x, axis, 0)
+            return _data(recorder, x)
         return recorder.call(aten.squeeze.dims, x, kept) if kept else _data(recorder, x)
 
     return squeeze
@@ -248,11 +263,63 @@ def _unbind(recorder: Recorder, x: Any, dim: int = 0) -> Any:
 def _split(recorder: Recorder, x: Any, length: Any, dim: int = 0) -> Any:
     size = x.shape[dim]
     length = number(recorder.decisions, recorder.ref(length))
-    if type(length) is not int or type(size) is int or length == 0:
+    if type(length) is int and (type(size) is int or length == 0):
         return recorder.call(aten.split.Tensor, x, length, dim)
-    count = _plain(recorder, -(-size // length), "splits a tensor, and so needs a plain number")
+    count = -(-size // length)
+    if type(length) is not int and type(count) is not int:
+        example = recorder.decisions.tape.example(recorder.ref(count))
+        if example is None or recorder.decisions.lessons.leaves_counts_to_rules:
+            return recorder.call(aten.split.Tensor, x, length, dim)
+        count = _count_of_pieces(recorder, size, length, example) or count
+    return _pieces(recorder, x, dim, length, count)
+
+
+def _count_of_pieces(recorder: Recorder, size: Any, length: Any, most: int) -> int | None:
+    """None if there are more than `most`."""
+    recorder.decisions.has_decided_counts = True
+    return next((count for count in range(1, most + 1) if size <= length * count), None)
+
+
+def _pieces(recorder: Recorder, x: Any, dim: int, length: Any, count: Any) -> Any:
+    count = _plain(recorder, count, "splits a tensor, and so needs a plain number")
     starts = [index * length for index in range(max(count, 1))]
     return [recorder.call(aten.slice.Tensor, x, dim, at, at + length) for at in starts]
+
+
+def _chunk(recorder: Recorder, x: Any, chunks: int, dim: int = 0) -> Any:
+    """A short axis gives fewer pieces than were asked for."""
+    decisions, size = recorder.decisions, x.shape[dim]
+    if type(size) is int or type(chunks) is not int or decisions.lessons.leaves_counts_to_rules:
+        return recorder.call(aten.chunk.default, x, chunks, dim)
+    is_even = decisions.known(decisions.scalar("eq", recorder.ref(size % chunks), 0))
+    if not is_even:
+        decisions.has_decided_counts = True
+        length = -(-size // chunks)
+        if size <= length * (chunks - 1) and size > 0:
+            return _pieces(
+                recorder, x, dim, length, _count_of_pieces(recorder, size, length, chunks)
+            )
+    return recorder.call(aten.chunk.default, x, chunks, dim)
+
+
+def _copying(handler: Handler) -> Handler:
+    def copy(recorder: Recorder, *args: Any, **kwargs: Any) -> Any:
+        views = handler(recorder, *args, **kwargs)
+        if isinstance(views, torch.Tensor):
+            return recorder.call(aten.clone.default, views)
+        return [recorder.call(aten.clone.default, view) for view in views]
+
+    return copy
+
+
+def _in_place(handler: Handler, op: Any) -> Handler:
+    def change(recorder: Recorder, x: Any, *args: Any) -> Any:
+        if not isinstance(x, Traced):
+            return recorder.call(op, x, *args)
+        recorder.retype(x, recorder.ref(handler(recorder, x, *args)))
+        return x
+
+    return change
 
 
 _DATA: Any = torch.Tensor.data
@@ -292,5 +359,13 @@ QUERIES: dict[Any, Handler] = {
     aten.lift_fresh.default: _lift,
     aten.unbind.int: _unbind,
     aten.split.Tensor: _split,
-    **{op: _squeeze(op) for op in (aten.squeeze.default, aten.squeeze.dim, aten.squeeze.dims)},
+    aten.chunk.default: _chunk,
+    aten.unsafe_chunk.default: _chunk,
+    aten.unsafe_split.Tensor: _split,
+    aten.unbind_copy.int: _copying(_unbind),
+    aten.split_copy.Tensor: _copying(_split),
 }
+for _name in ("default", "dim", "dims"):
+    _handler = QUERIES[getattr(aten.squeeze, _name)] = _squeeze(getattr(aten.squeeze, _name))
+    QUERIES[getattr(aten.squeeze_copy, _name)] = _copying(_handler)
+    QUERIES[getattr(aten.squeeze_, _name)] = _in_place(_handler, getattr(aten.squeeze_, _name))

@@ -19,7 +19,7 @@ from ..custom import Translations
 from ..model_state import state_restored
 from ..patching import wrapped
 from ..source import is_users
-from . import libraries, symbolics
+from . import libraries, symbolics, syntax
 from .decisions import Decisions, Lessons, Site
 from .modes import observing
 from .recorder import Recorder
@@ -78,7 +78,7 @@ class _Walk:
             decisions, real, request.translations, decomposes=request.decomposes
         )
         self._modules = {id(module): (path, module) for path, module in model.named_modules()}
-        self._notes: list[Note] = []
+        self._notes = decisions.notes
         self._results: list[Tree] = []
 
     def _symbol(self, axis: Axis) -> _native.Size:
@@ -174,6 +174,15 @@ class _Walk:
         finally:
             sites.pop()
 
+    def gives_up_counts(self, *, has_failed: bool) -> bool:
+        """A file that squeezes as the example does is better than one that fails, or none."""
+        decisions = self._decisions
+        gives_up = decisions.has_decided_counts and (has_failed or decisions.has_checks)
+        if gives_up:
+            self._lessons.leaves_counts_to_rules = True
+            self._lessons.unjoinable.clear()
+        return gives_up
+
     def blamed_scopes(self, failure: CannotWalk | Refused) -> set[Hashable]:
         """Those whose Ifs hid something that the rest of the model may have needed to know."""
         decisions = self._decisions
@@ -183,8 +192,9 @@ class _Walk:
     def _call_model(self, inputs: list[Traced]) -> dict[str, Any]:
         request = self._request
         # The model may rebind an input in place, and each path needs it as it was.
-        own = [traced(self._recorder, each.ref, each.where) for each in inputs]
+        own = [traced(self._recorder, each.ref, each.home) for each in inputs]
         args, kwargs = request.call.arguments(own)
+        self._recorder.real.assigned.clear()
         tree = result_tree(request.model(*args, **kwargs))
         self._results.append(tree)
         leaves = [_as_output(leaf.value) for leaf in tree.leaves()]
@@ -205,13 +215,24 @@ class _Walk:
                     if key in buffers and _has_type_of(new, old):
                         writes.append((old, new.clone()))  # type: ignore[union-attr]
                     elif id(old) in real.weights and isinstance(name, str):
+                        if self._is_table(new):
+                            continue
                         message = f"the model assigns to '{name}'; the export starts from its "
                         self._notes.append(Note("state", message + "present value on every call"))
+        assigned = [e.tensor for e in real.assigned.values() if id(e.tensor) in real.names]
+        writes += [(tensor, tensor.clone()) for tensor in assigned]
         if writes:
             outputs = [v.clone() if isinstance(v, torch.Tensor) else v for v in outputs]
         for old, new in writes:
+            real.assigned.pop(id(old), None)
             old.copy_(new)
         return outputs
+
+    def _is_table(self, value: Any) -> bool:
+        """Whether it is a cache of what the sizes give, such as the positions' embeddings."""
+        if not isinstance(value, Traced) or all(type(size) is int for size in value.ref.shape):
+            return False
+        return not self._decisions.tape.reads(self._recorder.ref(value), self._decisions.inputs)
 
     def _require_dynamic_axes(self) -> None:
         decisions = self._decisions
@@ -294,9 +315,9 @@ def _without_cast_cache() -> Iterator[None]:
         torch.set_autocast_cache_enabled(was_enabled)
 
 
-def _holds_traced(value: Any, depth: int = 3) -> bool:
+def _holds_traced(value: Any, depth: int = 4) -> bool:
     if isinstance(value, dict | list | tuple) and depth:
-        items = value.values() if isinstance(value, dict) else value
+        items = [*value, *value.values()] if isinstance(value, dict) else value
         return any(_holds_traced(item, depth - 1) for item in items)
     return isinstance(value, Traced | torch.SymInt | torch.SymFloat)
 
@@ -326,15 +347,22 @@ def _walk_until_settled(request: Request) -> Walked:
     snapshot = Snapshot([request.model], None)
     own = snapshot.keys()
     snapshot.follow_functions(is_users)
+    for function in snapshot.functions():
+        lessons.shims.cover_type_tests(function.__code__, function.__globals__)
     failures: list[CannotWalk | Refused] = []
     try:
         for _ in range(_MOST_TRIES):
             attempt = _Walk(request, lessons, snapshot)
             try:
-                return attempt.run()
+                walked = attempt.run()
+                if not attempt.gives_up_counts(has_failed=False):
+                    return walked
             except Again:
                 pass
             except (CannotWalk, Refused) as failure:
+                if attempt.gives_up_counts(has_failed=True):
+                    snapshot.undo()
+                    continue
                 failures.append(failure)
                 blamed = attempt.blamed_scopes(failure)
                 if not blamed or len(failures) == _MOST_FAILURES:
@@ -347,6 +375,7 @@ def _walk_until_settled(request: Request) -> Walked:
     finally:
         lessons.shims.remove()
         lessons.statements.remove()
+        syntax.forget()
         # What the model did to the rest of the program stays, as after one call of it.
         changes = snapshot.changes()
         stale = [key for key in changes if key in own or _holds_traced(changes[key])]

@@ -9,9 +9,11 @@ from typing import Any
 import torch
 from torch.overrides import TorchFunctionMode
 
+from ..._errors import first_line
 from .. import internals
 from .methods import FUNCTIONS, QUERIES, READERS
 from .recorder import Recorder
+from .syntax import is_caught
 
 # Autocast reaches the products inside these, which the walk records whole.
 _HIDE_PRODUCTS = frozenset(
@@ -65,7 +67,13 @@ class _Functions(TorchFunctionMode):
             recorder.decisions.give_up(f"the model calls {func.__name__}, which takes functions")
         if getattr(func, "__name__", "") in _HIDE_PRODUCTS and _is_autocasting():
             recorder.decisions.give_up(f"the model calls {func.__name__} under autocast")
-        result = func(*args, **kwargs)
+        try:
+            result = func(*args, **kwargs)
+        except Exception as error:
+            # It may be that only a tensor without data fails here.
+            if _is_pytorchs(error) and is_caught(type(error)):
+                recorder.decisions.give_up(f"the model would catch {first_line(error)}")
+            raise
         stand_ins = recorder.decisions.stand_ins
         if stand_ins.pending and not stand_ins.settle():
             recorder.decisions.give_up("PyTorch needs the value of a number that is not yet known")
@@ -78,9 +86,16 @@ class _Functions(TorchFunctionMode):
             return READERS[func](self._recorder, *args, **kwargs)
         with internals.computing():
             result = func(*args, **kwargs)
+        if func in _SHARES_MEMORY and is_caught(ValueError):
+            self._recorder.decisions.give_up("the model may write to a tensor through NumPy")
         if func in _SHARES_MEMORY:
             result.flags.writeable = False  # the tape would miss a write
         return result
+
+
+def _is_pytorchs(error: Exception) -> bool:
+    """Whether PyTorch's C++ raised it, with no Python in between."""
+    return error.__traceback__ is not None and error.__traceback__.tb_next is None
 
 
 def _is_autocasting() -> bool:

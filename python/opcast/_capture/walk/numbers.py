@@ -10,7 +10,9 @@ import numpy as np
 import torch
 
 from ... import _native
-from .decisions import Decisions
+from ..source import is_users
+from . import state, syntax
+from .decisions import MOST_CASES, Decisions, caller
 
 _ARITHMETIC = [
     "add",
@@ -26,6 +28,7 @@ _ARITHMETIC = [
     "or",
     "xor",
 ]
+_DIVISIONS = ("truediv", "floordiv", "mod")
 _COMPARISONS = ["eq", "ne", "lt", "le", "gt", "ge"]
 
 
@@ -130,10 +133,17 @@ def is_parsing_arguments() -> bool:
     return sys._getframe(2).f_code.co_name == "_call_function"
 
 
+def _only_formats() -> bool:
+    """Whether the number is wanted for a `%` in a message."""
+    frame = caller()
+    return is_users(frame.f_code.co_filename) and syntax.is_formatting_a_report(frame)
+
+
 class Number:
     """Arithmetic is recorded. A comparison is a decision at once, and gives a plain bool."""
 
     node: Any
+    _key: float | None = None
 
     def operate(self, name: str, *operands: Any) -> Any:
         decisions = self.node.decisions
@@ -149,6 +159,8 @@ class Number:
         decisions = self.node.decisions
         if is_parsing_arguments():
             return float(decisions.stand_ins.offer(self, self))
+        if _only_formats():
+            return 0.0
         if self.node.is_int():
             return float(decisions.pin(self.node.current()))
         decisions.retry_with_shims()
@@ -156,6 +168,8 @@ class Number:
         raise AssertionError
 
     def __int__(self) -> int:
+        if _only_formats():
+            return 0
         whole = self.apply("int")
         return whole if type(whole) is int else int(self.node.decisions.pin(whole.node.current()))
 
@@ -170,8 +184,23 @@ class Number:
     def __rdivmod__(self, other: Any) -> Any:
         return self.operate("floordiv", other, self), self.operate("mod", other, self)
 
-    def __format__(self, _: str) -> str:
-        return repr(self)
+    def __format__(self, form: str) -> str:
+        """A message may name the size. Any other text has to be that of the number itself."""
+        if syntax.is_reporting(sys._getframe(1)):
+            return str(self.node.str())
+        return format(self._plain("makes text, and so needs a plain number"), form)
+
+    def __repr__(self) -> str:
+        if syntax.is_reporting(sys._getframe(1)):
+            return str(self.node.str())
+        return repr(self._plain("makes text, and so needs a plain number"))
+
+    __str__ = __repr__
+
+    def _plain(self, use: str) -> int:
+        if not self.node.is_int():
+            self.node.decisions.refuse_number(self.node.current(), use)
+        return int(self.node.decisions.pin(self.node.current(), use))
 
     def __copy__(self, *_: Any) -> Any:
         return self
@@ -179,15 +208,19 @@ class Number:
     __deepcopy__ = __copy__
 
     def __hash__(self) -> int:
-        decisions = self.node.decisions
-        decisions.retry_with_shims()
-        if self.node.is_int() and decisions.few_values(self.node.current()):
-            return hash(int(self))
-        raise Unhashable(self)
+        """That of the key which it equals. All others collide, and so are compared."""
+        if not _is_saving_state():
+            keys = syntax.keys_in_use(caller())
+            if keys is None or len(keys) > MOST_CASES:
+                self._key = self._plain("uses a key, and so needs a plain number")
+            else:
+                self._key = next((key for key in sorted(keys) if self == key), None)
+        return hash(self._key)
 
 
-class Unhashable(TypeError):
-    """Libraries such as einops catch this, and do without their cache."""
+def _is_saving_state() -> bool:
+    """Copying a dict hashes and compares its keys, which is no decision of the model's."""
+    return sys._getframe(2).f_globals is vars(state)
 
 
 def _operand(value: Any) -> Any:
@@ -197,13 +230,22 @@ def _operand(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
+def _require_divisor(divisor: Any) -> None:
+    if syntax.is_caught(ZeroDivisionError) and divisor == 0:
+        raise ZeroDivisionError("division by zero")
+
+
 def _binary(name: str, *, is_reflected: bool) -> Callable[[Number, Any], Any]:
     def method(self: Number, other: Any) -> Any:
         if not isinstance(other, int | float | np.integer | np.floating | torch.SymInt):
             return NotImplemented
+        if name == "eq" and _is_saving_state():
+            return self is other
         first, second = (other, self) if is_reflected else (self, other)
         if name == "pow" and isinstance(first, int) and isinstance(second, int) and second < 0:
             first = self.operate("float", first)
+        if name in _DIVISIONS and isinstance(second, Number):
+            _require_divisor(second)
         return self.operate(name, first, second)
 
     return method
@@ -237,6 +279,17 @@ class Integer(Number, torch.SymInt):  # type: ignore[misc]
         if is_parsing_arguments():
             return int(decisions.stand_ins.offer(self, self))
         return int(decisions.pin(self.node.current()))
+
+    def __invert__(self) -> Any:
+        return self.operate("sub", -1, self)
+
+    def bit_length(self) -> Any:
+        return (2 * self.apply("abs") + 1).apply("log2").apply("floor")
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("__") or not hasattr(int, name):
+            raise AttributeError(f"'int' object has no attribute '{name}'")
+        return getattr(int(self), name)
 
 
 class Real(Number, torch.SymFloat):  # type: ignore[misc]

@@ -43,7 +43,7 @@ def declared_results(
             return torch.device("cpu")
         if not isinstance(value, _native.Ref):
             return value
-        if value.tensor is not None:
+        if value.is_tensor:
             return Operand(value.dtype, [size(each) for each in value.shape])
         return size(value) if value.dtype == "int64" else Operand(value.dtype, None)
 

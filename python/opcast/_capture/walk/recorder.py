@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from ... import _native
-from ..._errors import InternalError, UnsupportedError
+from ..._errors import InternalError, Note, UnsupportedError
 from .. import internals
 from ..custom import Translations
 from ..functions import qualified_name
@@ -18,8 +18,9 @@ from . import nodes
 from .decisions import Decisions
 from .numbers import number
 from .opaque import declared_results
-from .requirements import EQUAL_SIZES
+from .requirements import EQUAL_SIZES, FAIL_ON_DATA, error_of, raise_as_pytorch_would
 from .signals import Broken
+from .syntax import is_caught
 from .tensors import Entry, RealTensors, Traced, traced
 
 _SYMBOLIC = (torch.SymInt, torch.SymFloat, torch.SymBool)
@@ -42,6 +43,7 @@ class Operator:
     written: tuple[tuple[int, str], ...]  # the places and names of the arguments that it changes
     returns: tuple[str, ...]
     returns_written: bool
+    error: type[Exception] | None  # that it raises on some inputs
 
 
 class _Operands:
@@ -84,7 +86,7 @@ class _Operands:
         device = next(named, None)
         if device is None:
             with internals.unobserved():
-                devices = [each.where for each in self.traced] or [
+                devices = [each.home for each in self.traced] or [
                     entry.tensor.device for entry in self.real
                 ]
             device = next((each for each in devices if each.type != "cpu"), None)
@@ -139,7 +141,10 @@ class Recorder:
         return type(tensor) is not Traced and self.real.entry(tensor).block.is_known
 
     def sources_of(self, tensor: torch.Tensor) -> Sequence[Entry]:
-        return tensor.sources if isinstance(tensor, Traced) else [self.real.entry(tensor)]
+        if isinstance(tensor, Traced):
+            return tensor.sources
+        entry = self.real.entry(tensor)
+        return [entry, *entry.sources]
 
     def _follow_views(self, value: Any, first: Any) -> Any:
         """A write to a view of a real tensor makes that tensor's values unknown."""
@@ -155,7 +160,7 @@ class Recorder:
     def wrap(self, result: Any, device: torch.device) -> Any:
         if type(result) is list:
             return [self.wrap(item, device) for item in result]
-        if type(result) is _native.Ref and result.tensor is not None:
+        if type(result) is _native.Ref and result.is_tensor:
             return traced(self, result, device)
         return number(self.decisions, result)
 
@@ -178,6 +183,7 @@ class Recorder:
             written,
             tuple(str(each.type) for each in schema.returns),
             any(each.alias_info and each.alias_info.is_write for each in schema.returns),
+            error_of(op, name),
         )
 
     def dispatch(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
@@ -201,6 +207,8 @@ class Recorder:
     def _call(self, op: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
         operator = self._operators.get(op) or self._operators.setdefault(op, self._describe(op))
         operands = _Operands(self, args, kwargs)
+        if operator.error and (operands.traced or operands.has_dynamic_number):
+            self._foresee_error(operator.name, operator.error, args, kwargs)
         if operator.is_translated and op not in self._expanding:
             return self._translate(op, operator, operands, args, kwargs)
         try:
@@ -219,6 +227,25 @@ class Recorder:
         else:
             value = self._results(op, operator, operands, args, kwargs, result)
         return tuple(value) if len(operator.returns) > 1 else value
+
+    def _foresee_error(
+        self, name: str, error: type[Exception], args: Sequence[Any], kwargs: dict[str, Any]
+    ) -> None:
+        """An error that the model handles is a decision like any other."""
+        if not is_caught(error):
+            return
+        if name in FAIL_ON_DATA:
+            message = f"the model handles the error of {name}; the file takes it never to fail"
+            self.decisions.notes.append(Note("capture", message, self.decisions.place()[1]))
+        else:
+            own = {key: self._own_numbers(value) for key, value in kwargs.items()}
+            raise_as_pytorch_would(name, error, self._own_numbers(args), own)
+
+    def _own_numbers(self, value: Any) -> Any:
+        """PyTorch's C++ gives a dynamic number back in a class of its own."""
+        if type(value) in (list, tuple):
+            return [self._own_numbers(item) for item in value]
+        return number(self.decisions, value.node.value) if type(value) in _SYMBOLIC else value
 
     def _translate(
         self,
@@ -277,11 +304,7 @@ class Recorder:
     def _expand(
         self, op: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
-        def own(value: Any) -> Any:
-            if type(value) in (list, tuple):
-                return [own(item) for item in value]
-            return number(self.decisions, value.node.value) if type(value) in _SYMBOLIC else value
-
+        own = self._own_numbers
         self._expanding.append(op)
         self._composite = op if function == op.decompose else None
         try:
@@ -305,8 +328,8 @@ class Recorder:
         result: Any,
     ) -> Any:
         first = operands.args[0] if args else None
-        is_tensor = type(result) is _native.Ref and result.tensor is not None
-        if is_tensor and type(first) is _native.Ref and first.tensor == result.tensor:
+        is_tensor = type(result) is _native.Ref and result.is_tensor
+        if is_tensor and type(first) is _native.Ref and self.decisions.tape.is_same(first, result):
             return args[0]
         is_meta = getattr(kwargs.get("device"), "type", "") == "meta"
         if not (operator.may_compute and operands.are_known() and _is_small(result)) or is_meta:
@@ -365,7 +388,7 @@ class Recorder:
         def spelled(shape: Sequence[Any]) -> list[Any]:
             return [size if type(size) is int else tape.text(size) for size in shape]
 
-        if old.tensor == ref.tensor and spelled(old.shape) == spelled(ref.shape):
+        if tape.is_same(old, ref) and spelled(old.shape) == spelled(ref.shape):
             return
         if not isinstance(tensor, Traced) or old.dtype != ref.dtype:
             self.decisions.give_up("the model changes the shape or dtype of a tensor in place")

@@ -2,17 +2,10 @@
 
 from __future__ import annotations
 
-import ast
-import builtins
 import collections
 import dis
-import functools
-import linecache
-import sys
-import traceback
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from types import FrameType
 from typing import Any
 
 import torch
@@ -20,16 +13,19 @@ import torch
 from ... import _native
 from ..._errors import PACKAGE_FOLDER, Note, Refusal, UnsupportedError, first_line
 from ..source import is_users, origin_of_error
-from .decisions import MOST_CASES, Decision, Path
-from .numbers import Unhashable
+from .decisions import Decision, Path
 from .recorder import Recorder
+from .requirements import raise_as_pytorch_would
 from .signals import Again, CannotWalk, Refused, Signal
 from .state import Changes, Joiner, Snapshot, Unjoinable
 from .statements import Part
+from .syntax import is_caught
 from .tensors import Entry, Traced
 
 MOST_PATHS = 64  # through one scope, not counting those that only raise
 _MOST_RUNS = 1000
+_DEEPEST = 30  # the Ifs that can lie one inside another
+_MANY_PATHS = 16  # past which constants that differ are joined too
 _FEW_PATHS = 4  # past which it is worth the time to split functions into statements
 
 
@@ -57,48 +53,21 @@ class _Run:
 
 
 def _is_deliberate(error: Exception) -> bool:
-    *_, (frame, _) = traceback.walk_tb(error.__traceback__)
+    """Whether the model raises it in PyTorch too, and not for being walked."""
     last = error.__traceback__
     while last and last.tb_next:
         last = last.tb_next
-    code = frame.f_code
-    is_raise = last is not None and dis.opname[code.co_code[last.tb_lasti]] == "RAISE_VARARGS"
-    is_index = isinstance(error, IndexError)
-    return is_raise and (is_index or not code.co_filename.startswith(PACKAGE_FOLDER))
-
-
-@functools.lru_cache(maxsize=16)
-def _try_statements(source: str) -> list[ast.Try]:
-    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Try)]
-
-
-def _may_catch(frame: FrameType, error: Exception) -> bool:
-    """Whether the frame is inside a `try` that handles the error."""
-    code, line = frame.f_code, frame.f_lineno
-    lines = linecache.getlines(code.co_filename)
-    if not lines:
-        return any("EXC_MATCH" in each.opname for each in dis.get_instructions(code))
-    if not any(text.lstrip().startswith("try") for text in lines[code.co_firstlineno : line]):
-        return False
-    for node in _try_statements("".join(lines)):
-        if not node.body[0].lineno <= line <= (node.body[-1].end_lineno or line):
-            continue
-        for handler in node.handlers:
-            kinds = handler.type.elts if isinstance(handler.type, ast.Tuple) else [handler.type]
-            for kind in kinds:
-                caught = vars(builtins).get(getattr(kind, "id", ""), BaseException)
-                if isinstance(error, caught):
-                    return True
-    return False
-
-
-def _is_caught_outside(error: Exception) -> bool:
-    for frame, _ in traceback.walk_stack(sys._getframe(1)):
-        if frame.f_code.co_name == "_call_model":
-            break
-        if is_users(frame.f_code.co_filename) and _may_catch(frame, error):
-            return True
-    return False
+    assert last is not None
+    code = last.tb_frame.f_code
+    instruction = dis.opname[code.co_code[last.tb_lasti]]
+    if instruction.startswith("UNPACK_"):
+        return isinstance(error, ValueError)
+    if isinstance(error, KeyError):
+        return is_users(code.co_filename)
+    is_mimicked = isinstance(error, IndexError | ZeroDivisionError)
+    is_mimicked |= code is raise_as_pytorch_would.__code__
+    is_own = code.co_filename.startswith(PACKAGE_FOLDER)
+    return instruction == "RAISE_VARARGS" and (is_mimicked or not is_own)
 
 
 class Scope:
@@ -142,10 +111,6 @@ class Scope:
             if isinstance(error, NameError) and f"'{name}'" in str(error):
                 self._decisions.lessons.unjoinable.add(key)
                 self._decisions.stop(Again())
-        if isinstance(error, Unhashable):
-            reason = "this line uses a number that is known only at run time as a key"
-            advice = "compute the value on each call, or leave the axis out of the dynamic ones"
-            return Refused(Refusal(reason, advice, origin_of_error(error)), is_on_data=False)
         failure = CannotWalk(first_line(error), origin_of_error(error))
         failure.__cause__ = error
         return failure
@@ -169,7 +134,7 @@ class Scope:
             if not self._snapshot.can_undo():
                 decisions.widen(self._key)
             if run.raised and not run.failure:
-                if _is_caught_outside(run.raised):
+                if is_caught(type(run.raised)):
                     decisions.widen(self._key)
                 if not _is_deliberate(run.raised):
                     run.failure = self._as_failure(run.raised)
@@ -185,9 +150,10 @@ class Scope:
             count = sum(not each.raised for each in runs)
             if count > _FEW_PATHS:
                 decisions.narrow(each for other in runs for each in other.path.taken)
-            if count > MOST_CASES:
+            if count > _MANY_PATHS:
                 decisions.join_constants()
-            if len(runs) > _MOST_RUNS or count > MOST_PATHS:
+            is_deep = min(count, len(run.path.forced)) > _DEEPEST
+            if len(runs) > _MOST_RUNS or count > MOST_PATHS or is_deep:
                 decisions.refuse_paths(run.path.taken)
         return self._settle(runs)
 
@@ -249,6 +215,7 @@ class Scope:
             f"otherwise {run.failure.refusal.reason}; axis_ranges can rule that out"
         )
         self._notes.append(Note("capture", message, decision.origin))
+        self._decisions.has_checks = True
 
     def _joiner(self) -> Joiner:
         def is_older(value: Any) -> bool:
@@ -272,7 +239,7 @@ class Scope:
         shapes: dict[int, set[str]] = collections.defaultdict(set)
         try:
             joiner.join(values, changes)
-            if joiner.left_unbound and _is_caught_outside(NameError()):
+            if joiner.left_unbound and is_caught(NameError):
                 raise Unjoinable("a variable that only one side sets")
             for index, run in enumerate(runs):
                 for path in run.made:

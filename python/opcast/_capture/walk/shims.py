@@ -10,6 +10,8 @@ import builtins
 import dis
 import functools
 import math
+import operator
+import sys
 import types
 from collections.abc import Callable
 from typing import Any
@@ -76,9 +78,24 @@ _INT, _FLOAT = _converter(int), _converter(float)
 
 def _type_of(_: type, *args: Any) -> Any:
     kind = type(*args)
-    if len(args) == 1 and issubclass(kind, torch.SymInt | torch.SymFloat):
+    if len(args) == 1 and issubclass(kind, torch.SymInt | torch.SymFloat | torch.Tensor):
         kind = args[0].__class__
-    return _INT if kind is int else _FLOAT if kind is float else kind
+    shim = sys._getframe(1).f_globals.get(kind.__name__)
+    return shim if isinstance(shim, _StandsIn) and shim.original is kind else kind
+
+
+def _range(_: type, *args: Any) -> Any:
+    """Only the count has to be a plain number."""
+    args = tuple(each if (number := _number(each)) is None else number for each in args)
+    if len(args) < 2 or all(_number(each) is None for each in args):
+        return range(*args)
+    start, stop, step = (*args, 1)[:3]
+    count = (stop - start + step - (1 if step > 0 else -1)) // step
+    if _number(count) is not None:
+        count = count.operate("max", count, 0)
+    if _number(start) is None and _number(step) is None:
+        return range(start, start + operator.index(count) * step, step)
+    return tuple(start + index * step for index in range(count))
 
 
 def _len(value: Any) -> Any:
@@ -117,14 +134,39 @@ def _math_function(name: str) -> Callable[..., Any]:
     return function
 
 
+def _by_formula(original: Callable[..., Any], formula: Callable[..., Any]) -> Callable[..., Any]:
+    def function(*args: Any, **kwargs: Any) -> Any:
+        if all(_number(each) is None for each in args):
+            return original(*args, **kwargs)
+        return formula(*(a if (n := _number(a)) is None else n for a in args), **kwargs)
+
+    return function
+
+
+def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
+    scale = _extreme(max)(abs(_FLOAT(a)), abs(_FLOAT(b)))
+    return bool(abs(a - b) <= _extreme(max)(rel_tol * scale, float(abs_tol)))
+
+
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "isnan": lambda x: x != x,
+    "isinf": lambda x: abs(x) == math.inf,
+    "isfinite": lambda x: abs(x) < math.inf,
+    "isclose": _is_close,
+    "fabs": lambda x: abs(_FLOAT(x)),
+    "isqrt": lambda x: x.apply("sqrt").apply("floor"),
+    "hypot": lambda *sides: sum(side * side for side in sides).apply("sqrt"),
+}
 _MATH = types.ModuleType("math")
 vars(_MATH).update(vars(math))
 vars(_MATH).update({name: _math_function(name) for name in (*_FUNCTIONS, "ceil", "floor", "pow")})
+vars(_MATH).update({name: _by_formula(vars(math)[name], each) for name, each in _FORMULAS.items()})
 
 _SHIMS: dict[int, Any] = {
     id(int): _INT,
     id(float): _FLOAT,
     id(len): _len,
+    id(range): _StandsIn("range", (), {"__new__": _range, "original": range}),
     id(min): _extreme(min),
     id(max): _extreme(max),
     id(math): _MATH,
@@ -142,7 +184,8 @@ def _shim_for(value: Any) -> Any:
     return value.__wrapped__ if _is_cached(value) else _SHIMS.get(id(value), value)
 
 
-def _compares_types(code: types.CodeType) -> bool:
+@functools.lru_cache(maxsize=1024)
+def _calls_type(code: types.CodeType) -> bool:
     """Whether it calls the builtin `type`, and does not merely read an attribute of that name."""
     return any(i.opname == "LOAD_GLOBAL" and i.argval == "type" for i in dis.get_instructions(code))
 
@@ -163,6 +206,13 @@ class Shims:
             shim = _shim_for(value)
             if shim is not value:
                 self._replace(scope, name, shim)
+        # A file that is imported inside the function, or whose functions are named through it.
+        names = () if only else frame.f_code.co_names
+        files = [*frame.f_locals.values(), *(scope.get(name) for name in names)]
+        for file in (vars(each) for each in files if type(each) is types.ModuleType):
+            for name in file.keys() & names if file is not vars(_MATH) else ():
+                if _is_cached(file[name]) or file is vars(math):
+                    self._replace(file, name, _shim_for(file[name]))
         owner = frame.f_locals.get("self") if not only else None
         for kind in type(owner).__mro__ if isinstance(owner, torch.nn.Module) else ():
             for name in vars(kind).keys() & frame.f_code.co_names:
@@ -173,7 +223,7 @@ class Shims:
         return len(self._replaced) > count
 
     def cover_type_tests(self, code: types.CodeType, scope: dict[str, Any]) -> bool:
-        """Makes `type(n) is int` hold in the code, and in the functions that it names."""
+        """Makes `type(n) is int` and its like hold in the code, and in the functions it names."""
         count, pending = len(self._replaced), [(code, scope)]
         while pending:
             code, scope = pending.pop()
@@ -181,9 +231,8 @@ class Shims:
                 continue
             self._covered[id(code)] = code
             names = code.co_names
-            if "type" in names and ("int" in names or "float" in names) and _compares_types(code):
-                for kind in (_TYPE, _INT, _FLOAT):
-                    self._replace(scope, kind.__name__, kind)
+            if "type" in names and "type" not in scope and _calls_type(code):
+                self._replace(scope, "type", _TYPE)
             values = [scope[name] for name in names if name in scope]
             modules = [vars(value) for value in values if type(value) is types.ModuleType]
             values += [module[name] for module in modules for name in names if name in module]

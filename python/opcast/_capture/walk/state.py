@@ -18,25 +18,29 @@ import torch
 _LONGEST = 10_000  # a longer container is data, such as a vocabulary, and not state
 _ATOMS = frozenset((bool, int, float, str, bytes, type(None), torch.dtype, torch.device))
 _OPAQUE = (torch.Tensor, torch.SymInt, torch.SymFloat, type, types.ModuleType, logging.Logger)
+_LIBRARIES = ("torch.", "builtins")
 _UNBOUND = object()
 
 
 class Variable:
-    """A global variable or a closure's, as a container of one item."""
+    """A variable of a file, a class or a closure, as a container of one item."""
 
     def __init__(self, holder: Any, name: str = "") -> None:
         self._holder, self._name = holder, name
 
     def get(self) -> Any:
         if self._name:
-            return self._holder.get(self._name, _UNBOUND)
+            table = vars(self._holder) if isinstance(self._holder, type) else self._holder
+            return table.get(self._name, _UNBOUND)
         try:
             return self._holder.cell_contents
         except ValueError:
             return _UNBOUND
 
     def set(self, value: Any) -> None:
-        if self._name and value is _UNBOUND:
+        if isinstance(self._holder, type):
+            setattr(self._holder, self._name, value)
+        elif self._name and value is _UNBOUND:
             self._holder.pop(self._name, None)
         elif self._name:
             self._holder[self._name] = value
@@ -61,7 +65,10 @@ def _fill(container: Any, contents: dict[Any, Any]) -> None:
         # Never emptied, since another thread may be running the model.
         base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
         for key in container.keys() - contents.keys():
-            base.__delitem__(container, key)  # type: ignore[arg-type]
+            with contextlib.suppress(KeyError):
+                base.__delitem__(container, key)  # type: ignore[arg-type]
+        if len(container) > len(contents):  # a dynamic key has had another hash since
+            base.clear(container)  # type: ignore[arg-type]
         for key, value in contents.items():
             base.__setitem__(container, key, value)  # type: ignore[arg-type]
     elif isinstance(container, Variable):
@@ -85,6 +92,18 @@ def _global_names(code: types.CodeType) -> frozenset[str]:
     return frozenset(code.co_names).union(*nested)
 
 
+def _unwrapped(member: Any) -> Iterator[Any]:
+    """A member of a class, and the functions that its decorators hide."""
+    for _ in range(8):
+        yield member
+        if isinstance(member, property):
+            member = member.fget
+        elif isinstance(member, types.FunctionType | staticmethod | classmethod):
+            member = getattr(member, "__wrapped__", None)
+        else:
+            return
+
+
 Changes = dict[int, dict[Any, Any]]
 
 
@@ -92,7 +111,7 @@ class Snapshot:
     """The contents of every container that can be reached from `roots`.
 
     `functions` tells which functions to follow into their closures and globals. A module brings
-    its forward with it.
+    its forward with it, and the members of its class that are named there.
     """
 
     def __init__(self, roots: Iterable[Any], functions: Callable[[str], bool] | None) -> None:
@@ -101,6 +120,7 @@ class Snapshot:
         self._seen: dict[int, Any] = {}
         self._variables: dict[tuple[int, str], Variable] = {}
         self._watched: list[tuple[Any, Any]] = []  # what cannot be put back, with its fingerprint
+        self._classes: set[type] = set()
         self._functions = functions
         self._add(roots)
 
@@ -109,8 +129,31 @@ class Snapshot:
 
     def follow_functions(self, functions: Callable[[str], bool]) -> None:
         self._functions = functions
-        for value in [each for each in self._seen.values() if type(each) is types.FunctionType]:
-            self._add(self._variables_of(value))
+        modules = [each for each in self._seen.values() if isinstance(each, torch.nn.Module)]
+        for function in self.functions():
+            self._add(self._variables_of(function))
+        for kind in dict.fromkeys(map(type, modules)):
+            self._add(self._members_of(kind))
+
+    def functions(self) -> list[types.FunctionType]:
+        return [each for each in self._seen.values() if type(each) is types.FunctionType]
+
+    def _members_of(self, kind: type) -> list[Any]:
+        if self._functions is None or kind in self._classes:
+            return []
+        self._classes.add(kind)
+        bases = [base for base in kind.__mro__ if not base.__module__.startswith(_LIBRARIES)]
+        values, pending, named = [], ["forward"], {"forward"}
+        while pending:
+            name = pending.pop()
+            for base in (base for base in bases if name in vars(base)):
+                members = list(_unwrapped(vars(base)[name]))
+                codes = [each.__code__ for each in members if type(each) is types.FunctionType]
+                new = set[str]().union(*map(_global_names, codes)) - named
+                named |= new
+                pending += [each for each in new if not each.startswith("__")]
+                values += members if codes else self._variable(base, name)
+        return values
 
     def _add(self, roots: Iterable[Any]) -> None:
         pending, seen = list(roots), self._seen
@@ -145,7 +188,7 @@ class Snapshot:
         if isinstance(value, _OPAQUE):
             return ()
         if isinstance(value, torch.nn.Module):
-            return vars(value), getattr(type(value), "forward", None)
+            return vars(value), *self._members_of(type(value))
         if _has_hidden_state(value):
             self._watched.append((value, _fingerprint(value)))
         return [*_slots(value), *([vars(value)] if _has_dict(value) else [])]
@@ -157,14 +200,18 @@ class Snapshot:
         scope, values = function.__globals__, list[Any](function.__defaults__ or ())
         places = [(cell, "") for cell in function.__closure__ or ()]
         places += [(scope, name) for name in _global_names(code) if name in scope]
-        for holder, name in places:
-            if (id(holder), name) not in self._variables:
-                variable = self._variables[id(holder), name] = Variable(holder, name)
-                # Shims come and go under the names of functions, and of modules.
-                if not (name and (callable(v := variable.get()) or type(v) is types.ModuleType)):
-                    self._save(variable)
-                values.append(variable.get())
-        return values
+        return values + [value for place in places for value in self._variable(*place)]
+
+    def _variable(self, holder: Any, name: str) -> list[Any]:
+        """Saves it, and gives its value, unless that was done before."""
+        if (id(holder), name) in self._variables:
+            return []
+        variable = self._variables[id(holder), name] = Variable(holder, name)
+        value = variable.get()
+        # Shims come and go under the names of functions, and of modules.
+        if not (name and (callable(value) or type(value) is types.ModuleType)):
+            self._save(variable)
+        return [value]
 
     def holds(self, value: Any) -> bool:
         return id(value) in self._seen

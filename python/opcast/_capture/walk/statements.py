@@ -12,6 +12,8 @@ import ast
 import gc
 import inspect
 import linecache
+import math
+import re
 import threading
 import types
 import warnings
@@ -19,10 +21,14 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
+import torch
+
 _HOOK = "the hook of opcast's walk"
 _PART = "_opcast_statement"
 _SUSPENDS = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 _SEES_ITS_FRAME = frozenset(("locals", "eval", "exec", "currentframe", "_getframe"))
+# Methods in C++ that take plain numbers only: of a shape, and the older ways to make a tensor.
+_NEEDS_NUMBERS = re.compile(r"numel|new|[A-Za-z]*Tensor")
 _SCOPES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda, ast.ClassDef)
 _LOOPS = (ast.For, ast.While)
 _MOVABLE = (ast.If, ast.Assign, ast.AugAssign, ast.AnnAssign, ast.Expr, ast.With, ast.Try, *_LOOPS)
@@ -123,6 +129,9 @@ class _Splitter(ast.NodeTransformer):
         if isinstance(node, _MOVABLE) and _can_move(node):
             return self._statement(node)
         self.generic_visit(node)
+        if isinstance(node, ast.Call) and _NEEDS_NUMBERS.fullmatch(getattr(node.func, "attr", "")):
+            node.args.insert(0, node.func)
+            node.func = _placed(f"{_HOOK!r}.call", node).value
         if isinstance(node, ast.ListComp | ast.GeneratorExp):
             node.elt = self._expression(node.elt)
         return self._expression(node) if isinstance(node, ast.IfExp) else node
@@ -206,6 +215,22 @@ class Statements:
         if self.enter is None or threading.get_ident() != self._thread:
             return function()
         return self.enter(Part(function, *facts))
+
+    @staticmethod
+    def call(function: Any, /, *args: Any, **kwargs: Any) -> Any:
+        owner = getattr(function, "__self__", None)
+        if type(owner) is torch.Size:
+            return math.prod(owner)
+        is_maker = isinstance(owner, torch.Tensor) or function is torch.Tensor
+        is_maker |= type(function) is type(torch.LongTensor)
+        if is_maker and len(args) == 1 and type(args[0]) in (list, tuple) and not kwargs:
+            like = owner if isinstance(owner, torch.Tensor) else function(0)
+            return torch.tensor(args[0], dtype=like.dtype, device=like.device)
+        return function(*args, **kwargs)
+
+    def redirect_calls(self, code: types.CodeType) -> bool:
+        """Splitting also sends to `call` what would need a plain number."""
+        return any(map(_NEEDS_NUMBERS.fullmatch, code.co_names)) and self.split([code])
 
     def _hooked(self, value: Any) -> Any:
         if isinstance(value, types.CodeType):

@@ -24,10 +24,12 @@ class Traced(torch.Tensor):
 
     __torch_function__: Any = internals.NO_TORCH_FUNCTION
 
+    __class__ = property(lambda _: torch.Tensor)  # type: ignore[assignment]
+
     recorder: Any
     ref: _native.Ref
     path: Path
-    where: torch.device
+    home: torch.device
     known_shape: torch.Size | None
     sources: Sequence[Entry] = ()  # the real tensors whose memory it may share
 
@@ -58,7 +60,7 @@ def dtype_name(dtype: torch.dtype) -> str:
 
 def traced(recorder: Any, ref: _native.Ref, device: torch.device = _CPU) -> Traced:
     tensor: Traced = internals.tensor_without_data(Traced, getattr(torch, ref.dtype), device)
-    tensor.recorder, tensor.where = recorder, device
+    tensor.recorder, tensor.home = recorder, device
     tensor.become(ref)
     return tensor
 
@@ -80,6 +82,7 @@ class Entry:
     block: Block
     path: Path | None  # None for a weight
     name: str = ""
+    sources: Sequence[Entry] = ()  # as for a Traced, once its `.data` has been assigned
 
 
 class RealTensors:
@@ -103,6 +106,8 @@ class RealTensors:
         self._entries: dict[int, Entry] = {}
         self._blocks: dict[int, Block] = {}
         self._kept: list[torch.Tensor] = []
+        self.assigned: dict[int, Entry] = {}  # the tensors whose `.data` is another's by now
+        self._data: dict[int, tuple[torch.Tensor, Entry | None]] = {}
         self.weights: dict[int, Entry] = {}
         self.names: dict[int, str] = {}
         for path, module in model.named_modules():
@@ -113,7 +118,7 @@ class RealTensors:
                         self.names.setdefault(id(value), f"{path}.{name}".lstrip("."))
 
     def entry(self, tensor: torch.Tensor) -> Entry:
-        entry = self._entries.get(id(tensor))
+        entry = self.assigned.get(id(tensor)) or self._entries.get(id(tensor))
         if entry is not None and entry.path is not None and not entry.path.is_current:
             if not entry.block.is_known:
                 self._decisions.require_current(entry.path)
@@ -163,6 +168,25 @@ class RealTensors:
 
     def rebind(self, tensor: torch.Tensor, ref: _native.Ref) -> None:
         self._entries[id(tensor)].ref = ref
+
+    def lend_data(self, tensor: torch.Tensor, data: torch.Tensor) -> None:
+        """`data` is `tensor.data`, which the model may give back."""
+        self._kept.append(data)
+        self._data[id(data)] = tensor, self.assigned.get(id(tensor))
+
+    def assign_data(
+        self, tensor: torch.Tensor, data: torch.Tensor, ref: _native.Ref, sources: Sequence[Entry]
+    ) -> None:
+        """Older views keep the memory that they have."""
+        path = self._decisions.path
+        owner, entry = self._data.get(id(data), (None, None))
+        if owner is not tensor:
+            entry = Entry(tensor, ref, Block(None, is_known=False), path, sources=sources)
+        if entry is not self.assigned.get(id(tensor)):
+            self._decisions.widen(path.key)
+        self.assigned.pop(id(tensor), None)
+        if entry is not None:
+            self.assigned[id(tensor)] = entry
 
     def may_write(self, entry: Entry) -> bool:
         """Only what this path made is written to, since another path starts without it."""
