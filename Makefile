@@ -5,10 +5,11 @@ JOBS ?= $(shell nproc)
 BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
-.PHONY: demo test install test-setup onnx-files reference-models aliasing benchmark pretrained
-.PHONY: targets old-onnxruntime tract
+.PHONY: demo test install test-setup
+.PHONY: reference-models aliasing onnx-files targets old-onnxruntime tract benchmark pretrained float16
 
 export ORT_DISABLE_TELEMETRY = 1
+.PHONY: demo test install test-setup onnx-files reference-models aliasing benchmark pretrained float16
 
 demo: install
 	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
@@ -56,6 +57,7 @@ benchmark: test-setup
 	$(RUN) python benchmarks/scale.py
 	$(RUN) python benchmarks/scripts.py
 	$(RUN) python benchmarks/onnx_speed.py
+	$(RUN) python benchmarks/precision.py
 	$(RUN) python benchmarks/pretrained.py
 	$(RUN) python -m benchmarks.compile_overhead
 
@@ -63,6 +65,11 @@ benchmark: test-setup
 pretrained: test-setup
 	$(RUN) python -m tools.pretrained.hub
 	$(RUN) python -m tools.pretrained.sweep
+
+# The sweep and a pretrained model in float16, in arithmetic that really rounds.
+float16: test-setup
+	$(RUN) python -m tools.lowered sweep
+	$(RUN) python -m tools.lowered pretrained --only flan-t5-small
 
 install: $(VENV)/build.installed
 	$(RUN) CMAKE_BUILD_PARALLEL_LEVEL=$(JOBS) pip install --quiet --no-build-isolation . \

@@ -243,12 +243,13 @@ def test_a_damaged_manifest_is_a_format_error(damage, model, tmp_path):
         opcast.load(tmp_path / "b")
 
 
-def test_the_commands_in_the_manual_run(tmp_path):
+@pytest.mark.parametrize("page", ["command.md", "troubleshooting.md"])
+def test_the_commands_in_the_manual_run(page, tmp_path):
     root = ARCHIVES.parents[1]
     (tmp_path / "tests").symlink_to(root / "tests")
-    lines = (root / "docs" / "command.md").read_text().splitlines()
+    lines = (root / "docs" / page).read_text().splitlines()
     commands = [shlex.split(line)[1:] for line in lines if line.startswith("opcast ")]
-    assert len(commands) >= 5
+    assert len(commands) >= 4
     environment = os.environ | {"OPCAST_PYTHON": sys.executable}
     for words in commands:
         assert opcast_command(*words, cwd=tmp_path, env=environment).stdout
