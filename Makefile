@@ -6,10 +6,10 @@ BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
 .PHONY: demo test install test-setup
-.PHONY: reference-models aliasing onnx-files targets old-onnxruntime tract benchmark pretrained float16
+.PHONY: reference-models aliasing onnx-files targets old-onnxruntime tract
+.PHONY: benchmark pretrained float16
 
 export ORT_DISABLE_TELEMETRY = 1
-.PHONY: demo test install test-setup onnx-files reference-models aliasing benchmark pretrained float16
 
 demo: install
 	$(BIN)/opcast convert tests/archives/torch-2.14/convnet.pt2 -o build/convnet.onnx \
