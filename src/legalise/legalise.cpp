@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "legalise/dense_groups.h"
 #include "legalise/float_quantization.h"
 #include "legalise/half_constants.h"
 #include "legalise/plain_axes.h"
@@ -153,6 +154,7 @@ void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagno
 
   const Legality legality(target, opset, diagnostics.strict);
   simulate_rejected_quantization(graph, legality, diagnostics);
+  compute_groups_densely(graph, legality, diagnostics);
   if (target.highest_rank) lower_ranks(graph, *target.highest_rank, diagnostics);
   if (target.highest_rank && target.static_shapes) {
     // A decomposition may pass through more axes than the target has, and fit once they are merged.

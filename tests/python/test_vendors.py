@@ -112,6 +112,30 @@ def test_a_call_that_a_toolchain_stumbles_on_is_rewritten(target, name):
         assert_right(target, function, inputs())
 
 
+@pytest.mark.parametrize("target", VENDORS)
+def test_a_mixture_of_experts_needs_no_size_that_depends_on_the_data(target):
+    weights = randn(3, 8, 4)
+
+    def model(x, scores):
+        experts, order = scores.argmax(1).sort(stable=True)
+        ends = (experts[:, None] == torch.arange(3)).sum(0).cumsum(0).int()
+        return torch._grouped_mm(x[order], weights, ends)
+
+    assert_right(target, model, *((randn(6, 8), randn(6, 3)) for _ in range(2)))
+
+
+@pytest.mark.parametrize("target", VENDORS)
+def test_a_normalised_or_gated_convolution_is_right(target):
+    line, norm, gate = nn.Conv1d(4, 4, 3), nn.InstanceNorm1d(4), nn.Conv2d(4, 8, 1)
+
+    def model(x):
+        gates = gate(x.mean((2, 3), keepdim=True))
+        branches = gates.view(2, 2, 4, 1, 1).softmax(1)
+        return norm(line(x.flatten(2))), x * F.hardsigmoid(gates[:, :4]), branches
+
+    assert_right(target, model, (randn(2, 4, 3, 3),))
+
+
 def test_openvino_divides_a_sum_by_a_constant():
     weight = torch.rand(6, 1) + 0.5
     inputs = (randn(3, 6, 5),), (randn(2, 6, 7),)
