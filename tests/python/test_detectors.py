@@ -2,7 +2,7 @@
 
 import pytest
 import torch
-from harness import assert_same, check, count_ifs, eager, export, run, session
+from harness import assert_same, check, count_ifs, eager, export, op_types, run, session
 from torch import nn
 from torchvision.models import detection
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -91,7 +91,9 @@ def test_a_unet():
         for batch, height, width in ((2, 8, 8), (1, 7, 12), (3, 16, 5), (65, 3, 3))
     ]
     axes = {0: {0: "batch", 2: "height", 3: "width"}, 2: {0: "batch"}}
-    assert count_ifs(check(model, inputs, dynamic=axes)) == 0
+    # The model decides on odd sizes, which must not put a copy of it on each side of an If.
+    convolutions = sum(isinstance(layer, nn.Conv2d) for layer in model.modules())
+    assert op_types(check(model, inputs, dynamic=axes)).count("Conv") == convolutions
 
 
 def test_an_autoencoder_is_an_ordinary_model():

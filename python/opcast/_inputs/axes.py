@@ -26,6 +26,7 @@ class Axis:
     is_named: bool = True  # by the user
     may_be_static: bool = False  # Dim.AUTO
     step: int = 1  # between the values that the name takes, from `low` on
+    may_be_empty: bool = False  # by the user's own word
 
     def size(self, root: Any) -> Any:
         return self.scale * root + self.offset
@@ -224,6 +225,7 @@ def apply_ranges(axes: Axes, ranges: Mapping[str, Any]) -> None:
         if not sizes:
             raise UsageError(f"axis_ranges leaves '{name}' no size that its Dim allows")
         limits = {"low": sizes[0], "high": _bound(sizes[-1]), "step": sizes.step}
+        limits["may_be_empty"] = sizes[0] == 0
         for entry in axes.values():
             for index, axis in entry.items():
                 if axis.name == name:
@@ -275,7 +277,7 @@ class Sizer:
             for position, name in cache_positions(call).items()
             for index, axis in axes.get(position, {}).items()
             if index > 0 and ".encoder." not in name
-        }
+        } | {name for name, axis in by_name(axes).items() if axis.may_be_empty}
 
     def _mask_length(self, call: Call) -> dict[str, tuple[str | int, str | int]]:
         """Beside a cache, an attention mask is as long as the cache and the new tokens together."""

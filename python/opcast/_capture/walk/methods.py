@@ -9,7 +9,6 @@ from typing import Any, NoReturn
 
 import torch
 
-from .. import internals
 from . import syntax
 from .decisions import caller
 from .indexing import get_item, is_dynamic, set_item, tensor_from
@@ -226,9 +225,7 @@ def _device(_: Recorder, x: Any) -> torch.device:
 
 def _lift(recorder: Recorder, x: Any) -> Any:
     """A tensor that was made from Python's data is copied, since the model may write to it."""
-    with internals.computing():
-        constant = x.clone()
-    return recorder.call(aten.clone.default, constant)
+    return recorder.call(aten.clone.default, recorder.real.copy_of(x))
 
 
 def _squeeze(op: Any) -> Handler:

@@ -20,6 +20,7 @@ from ..model_state import state_restored
 from ..patching import wrapped
 from ..source import is_users
 from . import libraries, symbolics, syntax
+from .assignments import keep_assignments
 from .decisions import Decisions, Lessons, Site
 from .modes import observing
 from .recorder import Recorder
@@ -199,40 +200,9 @@ class _Walk:
         self._results.append(tree)
         leaves = [_as_output(leaf.value) for leaf in tree.leaves()]
         names = [f"{index} {leaf.name}" for index, leaf in enumerate(tree.leaves())]
-        return dict(zip(names, self._keep_assignments(leaves), strict=True))
-
-    def _keep_assignments(self, outputs: list[Any]) -> list[Any]:
-        """Turns `self.buffer = value` into a write to the buffer, and notes other assignments."""
-        snapshot, real = self._snapshot, self._recorder.real
-        buffers = {id(internals.members_of(module)[1]) for _, module in self._modules.values()}
-        writes = []
-        for key, contents in snapshot.changes().items():
-            for name, held in snapshot.saved(key).items():
-                new = contents.get(name)
-                for old in held if isinstance(held, tuple) else (held,):
-                    if new is held or not isinstance(old, torch.Tensor):
-                        continue
-                    if key in buffers and _has_type_of(new, old):
-                        writes.append((old, new.clone()))  # type: ignore[union-attr]
-                    elif id(old) in real.weights and isinstance(name, str):
-                        if self._is_table(new):
-                            continue
-                        message = f"the model assigns to '{name}'; the export starts from its "
-                        self._notes.append(Note("state", message + "present value on every call"))
-        assigned = [e.tensor for e in real.assigned.values() if id(e.tensor) in real.names]
-        writes += [(tensor, tensor.clone()) for tensor in assigned]
-        if writes:
-            outputs = [v.clone() if isinstance(v, torch.Tensor) else v for v in outputs]
-        for old, new in writes:
-            real.assigned.pop(id(old), None)
-            old.copy_(new)
-        return outputs
-
-    def _is_table(self, value: Any) -> bool:
-        """Whether it is a cache of what the sizes give, such as the positions' embeddings."""
-        if not isinstance(value, Traced) or all(type(size) is int for size in value.ref.shape):
-            return False
-        return not self._decisions.tape.reads(self._recorder.ref(value), self._decisions.inputs)
+        modules = [module for _, module in self._modules.values()]
+        outputs = keep_assignments(self._recorder, self._snapshot, modules, leaves)
+        return dict(zip(names, outputs, strict=True))
 
     def _require_dynamic_axes(self) -> None:
         decisions = self._decisions
@@ -267,6 +237,8 @@ class _Walk:
                     recorder.ref(v) for v in scope.walk(lambda: self._call_model(inputs)).values()
                 ]
             self._require_dynamic_axes()
+            if recorder.real.has_changed_arrays():
+                raise CannotWalk("the model writes to a NumPy array that a tensor shares")
             states = self._states()
             try:
                 decisions.tape.read([*outputs, *states, *decisions.inputs])
@@ -296,12 +268,6 @@ class _Walk:
 
 def _as_output(value: Any) -> Any:
     return torch.tensor(value) if isinstance(value, bool) else value
-
-
-def _has_type_of(new: Any, old: torch.Tensor) -> bool:
-    if not isinstance(new, torch.Tensor) or any(type(size) is not int for size in new.shape):
-        return False
-    return (new.shape, new.dtype) == (old.shape, old.dtype)
 
 
 @contextlib.contextmanager

@@ -144,10 +144,24 @@ class Number:
 
     node: Any
     _key: float | None = None
+    _is_logarithm = False
 
     def operate(self, name: str, *operands: Any) -> Any:
         decisions = self.node.decisions
-        return number(decisions, decisions.scalar(name, *map(_operand, operands)))
+        result = number(decisions, decisions.scalar(name, *map(_operand, operands)))
+        if isinstance(result, Number) and operands[0] is self and self._keeps_sign(name, operands):
+            result._is_logarithm = True
+            if isinstance(result, Integer):
+                decisions.take_for_granted(decisions.scalar("ge", result.node.value, 0))
+        return result
+
+    def _keeps_sign(self, name: str, operands: Any) -> bool:
+        """A size's logarithm is not negative, so 2 ** ceil(log2(n)) is an int."""
+        if name.startswith("log"):
+            return self.node.is_int()
+        if name == "truediv":
+            return self._is_logarithm and type(operands[1]) is float and operands[1] > 0
+        return self._is_logarithm and name in ("ceil", "floor", "int", "round")
 
     def apply(self, name: str) -> Any:
         return self.operate(name, self)

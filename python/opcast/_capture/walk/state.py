@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import array
 import collections
 import contextlib
 import enum
 import functools
 import io
 import logging
+import sys
+import threading
 import types
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
@@ -18,7 +21,6 @@ import torch
 _LONGEST = 10_000  # a longer container is data, such as a vocabulary, and not state
 _ATOMS = frozenset((bool, int, float, str, bytes, type(None), torch.dtype, torch.device))
 _OPAQUE = (torch.Tensor, torch.SymInt, torch.SymFloat, type, types.ModuleType, logging.Logger)
-_LIBRARIES = ("torch.", "builtins")
 _UNBOUND = object()
 
 
@@ -142,7 +144,7 @@ class Snapshot:
         if self._functions is None or kind in self._classes:
             return []
         self._classes.add(kind)
-        bases = [base for base in kind.__mro__ if not base.__module__.startswith(_LIBRARIES)]
+        bases = list(filter(_is_users_namespace, kind.__mro__))
         values, pending, named = [], ["forward"], {"forward"}
         while pending:
             name = pending.pop()
@@ -200,6 +202,10 @@ class Snapshot:
         scope, values = function.__globals__, list[Any](function.__defaults__ or ())
         places = [(cell, "") for cell in function.__closure__ or ()]
         places += [(scope, name) for name in _global_names(code) if name in scope]
+        for owner in [scope[name] for _, name in places if name]:
+            if _is_users_namespace(owner):
+                holder = owner if isinstance(owner, type) else vars(owner)
+                places += [(holder, name) for name in _global_names(code) & vars(owner).keys()]
         return values + [value for place in places for value in self._variable(*place)]
 
     def _variable(self, holder: Any, name: str) -> list[Any]:
@@ -247,8 +253,17 @@ class Snapshot:
         return changes
 
 
+def _is_users_namespace(value: Any) -> bool:
+    """A class or a file whose attributes the model may keep settings in."""
+    if not isinstance(value, type | types.ModuleType) or isinstance(value, enum.EnumMeta):
+        return False
+    package = (value.__module__ if isinstance(value, type) else value.__name__).partition(".")[0]
+    is_standard = package in sys.stdlib_module_names and package != "__main__"
+    return not is_standard and package not in ("torch", "numpy", "opcast")
+
+
 def _has_dict(value: Any) -> bool:
-    return type(value).__dictoffset__ != 0
+    return type(value).__dictoffset__ != 0 or isinstance(value, threading.local)
 
 
 def _slots(value: Any) -> list[Any]:
@@ -257,15 +272,15 @@ def _slots(value: Any) -> list[Any]:
 
 
 def _has_hidden_state(value: Any) -> bool:
-    if isinstance(value, np.ndarray):
-        return value.size <= _LONGEST
+    if isinstance(value, np.ndarray | bytearray | array.array):
+        return np.size(value) <= _LONGEST
     return bool(_slots(value)) or (isinstance(value, Iterator) and not isinstance(value, io.IOBase))
 
 
 def _fingerprint(value: Any) -> Any:
     """Equal while the value is unchanged. There is no telling that of an iterator."""
-    if isinstance(value, np.ndarray):
-        return value.tobytes()
+    if isinstance(value, np.ndarray | bytearray | array.array):
+        return np.asarray(value).tobytes()
     return object() if isinstance(value, Iterator) else list(map(id, _slots(value)))
 
 

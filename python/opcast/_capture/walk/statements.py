@@ -91,6 +91,12 @@ def _placed(template: str, like: Any) -> Any:
     return statement
 
 
+def _redirect(node: ast.AST) -> None:
+    if isinstance(node, ast.Call) and _NEEDS_NUMBERS.fullmatch(getattr(node.func, "attr", "")):
+        node.args.insert(0, node.func)
+        node.func = _placed(f"{_HOOK!r}.call", node).value
+
+
 class _Splitter(ast.NodeTransformer):
     """Rewrites the body of one function."""
 
@@ -129,9 +135,7 @@ class _Splitter(ast.NodeTransformer):
         if isinstance(node, _MOVABLE) and _can_move(node):
             return self._statement(node)
         self.generic_visit(node)
-        if isinstance(node, ast.Call) and _NEEDS_NUMBERS.fullmatch(getattr(node.func, "attr", "")):
-            node.args.insert(0, node.func)
-            node.func = _placed(f"{_HOOK!r}.call", node).value
+        _redirect(node)
         if isinstance(node, ast.ListComp | ast.GeneratorExp):
             node.elt = self._expression(node.elt)
         return self._expression(node) if isinstance(node, ast.IfExp) else node
@@ -184,9 +188,24 @@ def _compiled(statements: list[ast.stmt], like: types.CodeType) -> types.CodeTyp
     return next((c for c in _codes_in(module) if (c.co_name, c.co_firstlineno) == place), None)
 
 
+def _redirected_lambda(tree: ast.Module, code: types.CodeType) -> types.CodeType | None:
+    def codes() -> list[types.CodeType]:
+        flags = code.co_flags & __future__.annotations.compiler_flag
+        return list(_codes_in(compile(tree, code.co_filename, "exec", flags, dont_inherit=True)))
+
+    before = codes()
+    if code not in before:
+        return None
+    for node in list(ast.walk(tree)):
+        _redirect(node)
+    return codes()[before.index(code)]
+
+
 def _split(code: types.CodeType) -> types.CodeType | None:
     """None unless the source that is at hand compiles to exactly the code that is running."""
     tree = ast.parse("".join(linecache.getlines(code.co_filename)))
+    if code.co_name == "<lambda>":
+        return _redirected_lambda(tree, code)
     for top in tree.body:
         for node in ast.walk(top):
             if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
@@ -242,7 +261,8 @@ class Statements:
         replacements = {}
         for code in set(codes) - self._tried:
             self._tried.add(code)
-            if code.co_flags & _SUSPENDS or code.co_name.startswith("<"):
+            has_calls = any(map(_NEEDS_NUMBERS.fullmatch, code.co_names))
+            if code.co_flags & _SUSPENDS or (code.co_name.startswith("<") and not has_calls):
                 continue
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore")  # the user saw the file's own on import

@@ -33,10 +33,14 @@ def _parsed(source: str) -> list[ast.stmt]:
         return []
 
 
+def _first_line(statement: ast.stmt) -> int:
+    return int([*getattr(statement, "decorator_list", ()), statement][0].lineno)
+
+
 def _around(frame: types.FrameType) -> list[ast.stmt]:
     """The statements that hold the running line, the outermost first."""
     statements = _parsed("".join(linecache.getlines(frame.f_code.co_filename)))
-    return [s for s in statements if s.lineno <= frame.f_lineno <= (s.end_lineno or s.lineno)]
+    return [s for s in statements if _first_line(s) <= frame.f_lineno <= (s.end_lineno or 0)]
 
 
 def _expressions(statement: ast.stmt) -> Iterator[ast.AST]:

@@ -108,6 +108,7 @@ class RealTensors:
         self._kept: list[torch.Tensor] = []
         self.assigned: dict[int, Entry] = {}  # the tensors whose `.data` is another's by now
         self._data: dict[int, tuple[torch.Tensor, Entry | None]] = {}
+        self._copies: list[tuple[torch.Tensor, torch.Tensor]] = []
         self.weights: dict[int, Entry] = {}
         self.names: dict[int, str] = {}
         for path, module in model.named_modules():
@@ -187,6 +188,15 @@ class RealTensors:
         self.assigned.pop(id(tensor), None)
         if entry is not None:
             self.assigned[id(tensor)] = entry
+
+    def copy_of(self, tensor: torch.Tensor) -> torch.Tensor:
+        """For a tensor made from Python's data, which may be the memory of a NumPy array."""
+        with internals.computing():
+            self._copies.append((tensor, tensor.clone()))
+        return self._copies[-1][1]
+
+    def has_changed_arrays(self) -> bool:
+        return not all(a.is_meta or ((a == b) | b.isnan()).all() for a, b in self._copies)
 
     def may_write(self, entry: Entry) -> bool:
         """Only what this path made is written to, since another path starts without it."""
