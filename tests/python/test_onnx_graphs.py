@@ -2,8 +2,9 @@
 
 import numpy as np
 import pytest
-from onnx_files import check, floats, parse
+from onnx_files import check, floats, parse, saved
 
+import opcast
 from tools.node_tests import judge as node_tests
 from tools.node_tests.cases import load_cases
 from tools.onnx_graphs.judge import judge
@@ -128,6 +129,26 @@ def test_branches_of_different_ranks(tmp_path):
         }"""
     )
     check(model, tmp_path, {"x": floats(2, 1)}, {"x": floats(2, 5)}, opset=11)
+
+
+EITHER_RANK = """
+    z = If(flag) <then_branch = a () => (float t) { t = Constant<value_float=3.0>() },
+                  else_branch = b () => (float[1] e) { e = Neg(x) }>"""
+
+
+def test_ranks_that_agree_again_only_outside_a_function(tmp_path):
+    model = parse(
+        f"""g (float[1] x, bool flag) => (float[1] y) {{ z = local.Either(x, flag) y = Add(x, z) }}
+        <domain: "local", opset_import: ["": 18]> Either (x, flag) => (z) {{ {EITHER_RANK} }}"""
+    )
+    runs = [{"x": floats(1), "flag": flag} for flag in (YES, NO)]
+    check(model, tmp_path, *runs, opset=11, strict=True)
+
+
+def test_an_output_whose_rank_depends_on_the_data_is_refused(tmp_path):
+    model = parse(f"g (float[1] x, bool flag) => (float[] z) {{ {EITHER_RANK} }}")
+    with pytest.raises(opcast.UnsupportedError, match="different ranks"):
+        opcast.convert(saved(model, tmp_path))
 
 
 def test_local_functions_with_attributes_and_defaults(tmp_path):

@@ -27,11 +27,19 @@ bool has_declared_ranks(const Region& region, const FileGraph& graph) {
 
 }  // namespace
 
+std::optional<bool> Importer::assumed(Value condition) const {
+  const auto found = std::ranges::find(assumptions_, condition, &std::pair<Value, bool>::first);
+  return found == assumptions_.end() ? std::nullopt : std::optional(found->second);
+}
+
 Values Importer::run_both_ways(const FileGraph& graph, size_t node, const Scope& scope,
                                const Fork& fork) {
   const OriginPtr origin = b_.origin();
   const size_t earlier_refusals = refusals_.size();
   std::vector<Refusal> reasons;
+  // A side that fails only for a later fork is still one that the model can take.
+  const int earlier_unsettled = unsettled_forks_;
+  const size_t outer_assumptions = assumptions_.size();
   const auto attempt = [&](bool side) -> std::optional<Region> {
     if (++fork_trials_ > kMostNestedTrials) {
       refusals_.push_back({origin, "", "too many branches give results of different ranks",
@@ -39,12 +47,16 @@ Values Importer::run_both_ways(const FileGraph& graph, size_t node, const Scope&
     } else {
       const Builder::Checkpoint start = b_.checkpoint();
       Scope inner = Scope::inside(scope);
-      inner.assume(fork.condition, side);
+      assumptions_.emplace_back(fork.condition, side);
+      std::optional<Region> built;
       try {
-        return b_.region({}, [&](const Values&) { return run(graph, node, inner); });
+        built = b_.region(
+            {}, [&](const Values&) { return run(graph, node, inner, Placement::OwnRegion); });
       } catch (const Abandoned&) {
         b_.roll_back(start);
       }
+      assumptions_.resize(outer_assumptions);
+      if (built) return built;
     }
     const auto first_new = refusals_.begin() + static_cast<ptrdiff_t>(earlier_refusals);
     if (reasons.empty()) reasons.assign(first_new, refusals_.end());
@@ -55,19 +67,30 @@ Values Importer::run_both_ways(const FileGraph& graph, size_t node, const Scope&
   bool side = fork.likelier_side;
   std::optional<Region> chosen = attempt(side);
   std::optional<Region> other;
-  if (fork_trials_ < kMostTrials && (!chosen || forks_kept_ < kMostForksKept))
+  if (fork_trials_ < kMostTrials && (!chosen || !fork.is_checked || forks_kept_ < kMostForksKept))
     other = attempt(!side);
   b_.set_origin(origin);
   if (chosen && other && are_alike(*chosen, *other)) {
     ++forks_kept_;
     return if_else(fork.condition, side ? *chosen : *other, side ? *other : *chosen);
   }
+  const bool is_open =
+      chosen && (other ? has_declared_ranks(*chosen, graph) == has_declared_ranks(*other, graph)
+                       : fork_trials_ >= kMostTrials);
+  if (is_open && !fork.is_checked) {
+    ++unsettled_forks_;
+    refusals_.push_back({origin, "",
+                         "its branches give different ranks, and opcast cannot keep both",
+                         "pin the dynamic axes or fix the condition's input with --input"});
+    throw Abandoned();
+  }
+  const bool has_both = chosen && other;
   if (other &&
       (!chosen || (!has_declared_ranks(*chosen, graph) && has_declared_ranks(*other, graph)))) {
     chosen = other;
     side = !side;
   }
-  if (!chosen) {
+  if (!chosen || (!has_both && unsettled_forks_ != earlier_unsettled)) {
     refusals_.insert(refusals_.end(), reasons.begin(), reasons.end());
     throw Abandoned();
   }

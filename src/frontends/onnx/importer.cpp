@@ -90,13 +90,6 @@ const Scope::Binding* Scope::find(std::string_view name) const {
   return nullptr;
 }
 
-std::optional<bool> Scope::assumed(Value condition) const {
-  for (const Scope* scope = this; scope != nullptr; scope = scope->outer_) {
-    if (scope->assumption_.first == condition) return scope->assumption_.second;
-  }
-  return std::nullopt;
-}
-
 // One more graph that is being built. It restores the origin of the node that holds the graph.
 class Importer::Level {
  public:
@@ -128,23 +121,25 @@ Values Importer::import_model(const Values& inputs) {
   const BoundAttributes none;
   Scope scope(model_.opsets, none);
   try {
-    Values results = enter(model_.graph, scope, inputs);
+    Values results = enter(model_.graph, scope, inputs, Placement::OwnRegion);
     if (refusals_.empty()) return results;
   } catch (const Abandoned&) {  // NOLINT(bugprone-empty-catch): the refusals say why
   }
   throw UnsupportedError(refusals_);
 }
 
-Values Importer::import_subgraph(const BoundAttribute& attribute, const Values& arguments) {
+Values Importer::import_subgraph(const BoundAttribute& attribute, const Values& arguments,
+                                 Placement placement) {
   const FileGraph& graph = *attribute.attribute->graph;
   if (arguments.size() > graph.inputs.size()) throw IllTyped("its graph has too few inputs");
   Scope scope = Scope::inside(*attribute.scope);
-  Values results = enter(graph, scope, arguments);
+  Values results = enter(graph, scope, arguments, placement);
   if (std::ranges::count(results, Value()) != 0) throw IllTyped("its graph lacks a result");
   return results;
 }
 
-Values Importer::enter(const FileGraph& graph, Scope& scope, const Values& arguments) {
+Values Importer::enter(const FileGraph& graph, Scope& scope, const Values& arguments,
+                       Placement placement) {
   const Level level(*this, graph);
   expansion_.count(graph);
   for (const Declaration& input : graph.inputs) scope.bind(input.name, {});
@@ -152,15 +147,17 @@ Values Importer::enter(const FileGraph& graph, Scope& scope, const Values& argum
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (arguments[i]) scope.bind(graph.inputs[i].name, {arguments[i]});
   }
-  return run(graph, 0, scope);
+  return run(graph, 0, scope, placement);
 }
 
-Values Importer::run(const FileGraph& graph, size_t first_node, Scope& scope) {
+Values Importer::run(const FileGraph& graph, size_t first_node, Scope& scope, Placement placement) {
   for (size_t node = first_node; node < graph.nodes.size(); ++node) {
     std::optional<Fork> fork;
     try {
       import_node(graph, graph.nodes[node], scope);
     } catch (const Fork& thrown) {
+      // The ranks may agree again only in the graph around this one.
+      if (placement == Placement::Inlined && !thrown.is_checked) throw;
       fork = thrown;
     }
     if (fork) return run_both_ways(graph, node, scope, *fork);
@@ -255,7 +252,7 @@ Values Importer::call_function(const FileFunction& function, const Call& c) {
     expansion_.count(fallback);
     arguments.emplace(fallback.name, BoundAttribute{&fallback, &scope});
   }
-  return enter(function.body, scope, c.inputs);
+  return enter(function.body, scope, c.inputs, Placement::Inlined);
 }
 
 }  // namespace opcast::onnx

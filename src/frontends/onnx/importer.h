@@ -26,7 +26,11 @@ struct Abandoned {};
 struct Fork {
   Value condition;
   bool likelier_side;
+  bool is_checked;  // whether the likelier side fails at run time where the other is meant
 };
+
+// Whether a subgraph's nodes go straight into the region of the node that holds it.
+enum class Placement : uint8_t { Inlined, OwnRegion };
 
 // The names that one graph sees.
 class Scope {
@@ -44,9 +48,6 @@ class Scope {
   void bind(std::string_view name, Binding binding) { bindings_[name] = binding; }
   const Binding* find(std::string_view name) const;
 
-  void assume(Value condition, bool holds) { assumption_ = {condition, holds}; }
-  std::optional<bool> assumed(Value condition) const;
-
   const Opsets& opsets() const { return *opsets_; }
   const BoundAttributes& arguments() const { return *arguments_; }
 
@@ -55,7 +56,6 @@ class Scope {
   const Opsets* opsets_;
   const BoundAttributes* arguments_;
   std::unordered_map<std::string_view, Binding> bindings_;
-  std::pair<Value, bool> assumption_;
 };
 
 class Importer {
@@ -66,7 +66,10 @@ class Importer {
   // Builds the model's graph. A null input takes its initializer. Throws UnsupportedError.
   Values import_model(const Values& inputs);
   // Builds a subgraph in the current region.
-  Values import_subgraph(const BoundAttribute& attribute, const Values& arguments);
+  Values import_subgraph(const BoundAttribute& attribute, const Values& arguments,
+                         Placement placement);
+  // The side of a Fork that is being built.
+  std::optional<bool> assumed(Value condition) const;
 
   // Says what a name in the file's declarations stands for.
   void name_size(const std::string& name, const Dim& size) { named_sizes_.emplace(name, size); }
@@ -80,8 +83,8 @@ class Importer {
  private:
   class Level;
 
-  Values enter(const FileGraph& graph, Scope& scope, const Values& arguments);
-  Values run(const FileGraph& graph, size_t first_node, Scope& scope);
+  Values enter(const FileGraph& graph, Scope& scope, const Values& arguments, Placement placement);
+  Values run(const FileGraph& graph, size_t first_node, Scope& scope, Placement placement);
   Values run_both_ways(const FileGraph& graph, size_t node, const Scope& scope, const Fork& fork);
   void import_node(const FileGraph& graph, const FileNode& node, Scope& scope);
   Values results_of(const FileGraph& graph, Call& c);
@@ -102,8 +105,10 @@ class Importer {
   std::map<const FileGraph*, std::unordered_map<std::string_view, const DeclaredType*>> declared_;
   std::vector<const FileGraph*> open_graphs_;
   std::unordered_set<const FileNode*> reported_;
+  std::vector<std::pair<Value, bool>> assumptions_;
   int fork_trials_ = 0;
   int forks_kept_ = 0;
+  int unsettled_forks_ = 0;
 };
 
 }  // namespace opcast::onnx

@@ -17,10 +17,11 @@ class Subgraph {
   }
 
   // Checks that it gives `count` results.
-  Values operator()(const Values& arguments, size_t count) const {
+  Values operator()(const Values& arguments, size_t count,
+                    Placement placement = Placement::OwnRegion) const {
     if (graph().outputs.size() != count)
       throw IllTyped("its graph has the wrong number of outputs");
-    return importer_.import_subgraph(attribute_, arguments);
+    return importer_.import_subgraph(attribute_, arguments, placement);
   }
 
   const FileGraph& graph() const { return *attribute_.attribute->graph; }
@@ -54,18 +55,21 @@ void settle_open_sequences(Builder& b, Region& region, const Region& other) {
 
 Values branch(const Call& c) {
   const Value condition = as_scalar(c[0]);
-  const auto side = [&](bool holds) {
-    return Subgraph(c, holds ? "then_branch" : "else_branch")({}, c.node.outputs.size());
-  };
-  if (const std::optional<double> known = constant_number(condition)) return side(*known != 0);
-  if (const std::optional<bool> assumed = c.scope.assumed(condition)) return side(*assumed);
-  Region yes = c.b.region({}, [&](const Values&) { return side(true); });
-  Region no = c.b.region({}, [&](const Values&) { return side(false); });
+  const size_t count = c.node.outputs.size();
+  const auto side = [&](bool holds) { return Subgraph(c, holds ? "then_branch" : "else_branch"); };
+  const std::optional<double> number = constant_number(condition);
+  if (const std::optional<bool> known = number ? *number != 0 : c.importer.assumed(condition))
+    return side(*known)({}, count, Placement::Inlined);
+  Region yes = c.b.region({}, [&](const Values&) { return side(true)({}, count); });
+  Region no = c.b.region({}, [&](const Values&) { return side(false)({}, count); });
   settle_open_sequences(c.b, yes, no);
   settle_open_sequences(c.b, no, yes);
   for (size_t i = 0; i < yes.results.size(); ++i) {
     const int64_t difference = yes.results[i].rank() - no.results[i].rank();
-    if (difference != 0) throw Fork{condition, difference < 0};
+    if (difference == 0) continue;
+    // The side with fewer axes is most often a Squeeze, which fails on a longer axis.
+    const std::vector<FileNode>& nodes = side(difference < 0).graph().nodes;
+    throw Fork{condition, difference < 0, !nodes.empty() && nodes.back().op_type == "Squeeze"};
   }
   return if_else(condition, std::move(yes), std::move(no));
 }
