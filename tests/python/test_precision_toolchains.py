@@ -9,7 +9,14 @@ from torch import nn
 from opcast._run.runner import Runner, builtin_command
 from opcast._run.toolchains import installed_package
 
-MOST_ERROR = {None: 0.01, "int8-weights": 0.03, "int4-weights": 0.2, "int8-static": 0.06}
+MOST_ERROR = {
+    None: 0.01,
+    "int8-weights": 0.03,
+    "int4-weights": 0.2,
+    "int8-dynamic": 0.06,
+    "int8-static": 0.06,
+}
+REFUSED = {("qnn", "int4-weights"), ("qnn", "int8-dynamic"), ("tensorrt", "int8-dynamic")}
 
 
 class Both(nn.Module):
@@ -34,7 +41,7 @@ def runner(request):
 
 @pytest.mark.parametrize("mode", MOST_ERROR)
 def test_a_toolchain_takes_the_file(runner, mode):
-    if (runner.name, mode) == ("qnn", "int4-weights"):
+    if (runner.name, mode) in REFUSED:
         pytest.skip("it is refused")
     model, x = Both().eval(), (torch.randn(4, 3, 8, 8), torch.randint(50, (4, 5)))
     precision = None if mode else "float16"
