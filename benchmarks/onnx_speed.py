@@ -8,12 +8,22 @@ The large model needs four times its size on disk, and onnxslim several times it
 from __future__ import annotations
 
 import argparse
+import resource
 import sys
 import tempfile
-from dataclasses import astuple
+from collections.abc import Callable
 from pathlib import Path
 
-from measuring import best_of_three, copy_cost, describe_machine, find_opcast, measure, print_table
+from measuring import (
+    Command,
+    Cost,
+    best_of_three,
+    copy_cost,
+    describe_machine,
+    find_opcast,
+    measure,
+    print_table,
+)
 from scale import Row, apart, check_heavy_model
 
 
@@ -49,22 +59,28 @@ def save_heavy_model(folder: Path, gigabytes: float) -> None:
     np.savez(folder / "case.npz", example=example, expected=expected)
 
 
-def costs(source: Path, folder: Path, with_peer: bool) -> Row:
+def _timed(job: Callable[[], Cost | None], runs: int) -> Row:
+    """The best wall time, the mean CPU time and the peak memory of a job's processes."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    cost = job()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    busy = after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
+    return [cost.seconds, busy / runs, cost.megabytes] if cost else [None] * 3
+
+
+def costs(source: Path, folder: Path, with_peer: bool) -> list[Row]:
     """`cp` copies the data file, if there is one."""
     data = source.with_name(f"{source.name}.data")
-    bulk = folder / "bulk.bin"
+    bulk, output = folder / "bulk.bin", folder / "out.onnx"
     bulk.unlink(missing_ok=True)
     bulk.symlink_to((data if data.exists() else source).resolve())
-    copy = copy_cost(bulk)
-    output = folder / "out.onnx"
-    ours = best_of_three([find_opcast(), "convert", source, "-o", output], output)
-    row: Row = [source.name, bulk.stat().st_size / 1e6, copy.seconds if copy else None]
-    row += astuple(ours) if ours else (None, None)
+    ours: Command = [find_opcast(), "convert", source, "-o", output]
+    peer: Command = [sys.executable, "-m", "onnxslim", source, folder / "slim.onnx"]
+    tools = {"`cp`": _timed(lambda: copy_cost(bulk), 3)}
+    tools["opcast"] = _timed(lambda: best_of_three(ours, output), 3)
     if with_peer:
-        command: list[str | Path] = [sys.executable, "-m", "onnxslim", source, folder / "slim.onnx"]
-        peer = measure(command, folder / "onnxslim.log")
-        row += astuple(peer) if peer else (None, None)
-    return row
+        tools["onnxslim"] = _timed(lambda: measure(peer, folder / "onnxslim.log"), 1)
+    return [[source.name, bulk.stat().st_size / 1e6, tool, *row] for tool, row in tools.items()]
 
 
 def main() -> None:
@@ -77,15 +93,14 @@ def main() -> None:
     print(f"{describe_machine()}.")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
-        rows = [costs(path, folder, options.with_peer) for path in options.files]
+        rows = [row for path in options.files for row in costs(path, folder, options.with_peer)]
         if options.gigabytes:
             if not apart(save_heavy_model, folder, options.gigabytes):
                 sys.exit("the large model could not be made")
-            rows.append(costs(folder / "heavy.onnx", folder, options.with_peer))
+            rows += costs(folder / "heavy.onnx", folder, options.with_peer)
             if not apart(check_heavy_model, folder):
                 sys.exit("the large model's result is wrong")
-    header = ["File", "MB", "`cp`, s", "opcast, s", "peak MB"]
-    print_table("ONNX files", header + ["onnxslim, s", "peak MB"] * options.with_peer, rows)
+    print_table("ONNX files", ["File", "MB", "Tool", "Wall, s", "CPU, s", "Peak MB"], rows)
 
 
 if __name__ == "__main__":
