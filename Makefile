@@ -5,9 +5,9 @@ JOBS ?= $(shell nproc)
 BIN = $(abspath $(VENV))/bin
 RUN = PATH="$(BIN):$$PATH"
 
-.PHONY: demo test install test-setup
+.PHONY: demo test test-older-torch install test-setup
 .PHONY: reference-models aliasing onnx-files targets old-onnxruntime tract
-.PHONY: benchmark pretrained float16
+.PHONY: benchmark pretrained float16 scoreboard sweep fuzz
 
 export ORT_DISABLE_TELEMETRY = 1
 
@@ -19,6 +19,31 @@ test: test-setup
 	cmake --build build/release --target core_tests --parallel $(JOBS)
 	build/release/core_tests --gtest_brief=1
 	$(RUN) OMP_NUM_THREADS=1 pytest -q -n $(JOBS) --dist worksteal
+
+# The capture tests on an older PyTorch, which is put ahead of the one in the environment.
+OLDER_TORCH ?= 2.13.0
+OLDER_TESTS = capture decisions export_fallback older_scripts process_state python_values tracing
+test-older-torch: test-setup
+	test -d build/torch-$(OLDER_TORCH) || \
+		$(BIN)/pip install --quiet --target build/torch-$(OLDER_TORCH) torch==$(OLDER_TORCH)
+	$(RUN) OMP_NUM_THREADS=1 PYTHONPATH=$(abspath build/torch-$(OLDER_TORCH)) \
+		pytest -q -n $(JOBS) $(OLDER_TESTS:%=tests/python/test_%.py)
+
+scoreboard: test-setup
+	$(RUN) python -m tools.scoreboard --samples 4 --cases 1000 --opset 7,13,18
+
+sweep: test-setup
+	$(RUN) python -m tools.sweep
+
+# Each native fuzz target in turn, under the sanitizers.
+FUZZ_SECONDS ?= 600
+fuzz: test-setup
+	tools/install-packages .ci/apt-packages.txt
+	cmake -S . -B build/fuzz -G Ninja -DCMAKE_CXX_COMPILER=clang++-16 -DOPCAST_FUZZ=ON \
+		-DCMAKE_CXX_FLAGS_RELEASE=-O1 -DCMAKE_CXX_FLAGS="-fsanitize=address,undefined,fuzzer-no-link \
+		-fno-sanitize-recover=all -DFUZZING_BUILD_MODE_UNSAFE_FOR_PRODUCTION"
+	cmake --build build/fuzz --parallel $(JOBS)
+	$(RUN) python fuzz/run.py build/fuzz --seconds $(FUZZ_SECONDS)
 
 # The sixteen reference models at full size, with pretrained weights where they can be downloaded.
 reference-models: test-setup
@@ -53,6 +78,7 @@ tract: test-setup
 	$(RUN) python -m tools.vendors reference build/tract.toml --static --runner "python examples/tract_runner.py"
 
 benchmark: test-setup
+	$(RUN) python -m benchmarks.live resnet50 bert gpt2
 	$(RUN) python benchmarks/compare.py
 	$(RUN) python benchmarks/scale.py
 	$(RUN) python benchmarks/scripts.py

@@ -1,4 +1,4 @@
-"""Measures opcast beside both modes of torch.onnx.export, and prints Markdown tables.
+"""Measures the conversion of saved files beside both modes of torch.onnx.export.
 
 With no arguments it takes ResNet-50, BERT-base and GPT-2 at full size. The names of the other
 models are in reference_models.py.
@@ -39,7 +39,7 @@ def measure_model(folder: Path, options: argparse.Namespace) -> dict[str, Figure
         succeeded = measure(command(step), folder / f"{step}.log")
         return dict(json.loads((folder / f"{step}.json").read_text())) if succeeded else {}
 
-    live = figures("prepare")
+    figures("prepare")
     archive, output = folder / "model.pt2", folder / "opcast.onnx"
     convert: list[str | Path] = [find_opcast(), "convert", archive, "-o", output]
     costs = {
@@ -53,7 +53,6 @@ def measure_model(folder: Path, options: argparse.Namespace) -> dict[str, Figure
     return {
         "file": {tool: cost.seconds for tool, cost in costs.items() if cost},
         "memory": {tool: cost.megabytes for tool, cost in costs.items() if cost},
-        "live": live,
         # A file that does not run is no yardstick.
         "nodes": {tool: n for tool, n in nodes.items() if tool.partition(" + ")[0] in inference},
         "inference": inference,
@@ -107,18 +106,6 @@ def report_all(results: dict[str, Results], options: argparse.Namespace) -> None
         {"faster peer / opcast": (PEERS, ours), "opcast / cp": (ours, ("cp",))},
     )
     report("Peak memory of the same (MB)", results["memory"], tools, {**against_peers})
-    if options.live:
-        traced = "opcast, dynamo=False"
-        report(
-            "Live module to ONNX (s)",
-            results["live"],
-            ["torch.export", "opcast", "default", traced, "older"],
-            {
-                "default / opcast": (("default",), ours),
-                "older / opcast": (("older",), (traced,)),
-                "compiling / torch.export": (("compiling",), ("torch.export",)),
-            },
-        )
     slimmed = [f"{tool} + onnxslim" for tool in tools] if options.slim else []
     against_slimmed = (
         {"opcast / better slimmed peer": (ours, tuple(slimmed[1:]))} if slimmed else {}
@@ -169,7 +156,6 @@ def main() -> None:
     parser.add_argument("--all", action="store_true", help="all sixteen reference models")
     parser.add_argument("--small", action="store_true", help="their small configurations")
     parser.add_argument("--opset", type=int, default=18)
-    parser.add_argument("--no-live", dest="live", action="store_false", help="skip live exports")
     parser.add_argument("--slim", action="store_true", help="also run onnxslim on every output")
     parser.add_argument("--plot", type=Path, metavar="FILE.svg", help="of the usual three")
     options = parser.parse_args()

@@ -43,7 +43,7 @@ def write_weights(model: torch.nn.Module, path: Path) -> None:
 
 
 def actions(reference: Reference, path: Path, opset: int) -> dict[str, Action]:
-    call: Any = (reference.model, reference.inputs[0], path)
+    call = (reference.model, reference.inputs[0], path)
     shapes = reference.dynamic_shapes
     axes = {f"input_{index}": each for index, each in enumerate(shapes)}
     older = partial(torch.onnx.export, dynamo=False, input_names=list(axes), dynamic_axes=axes)

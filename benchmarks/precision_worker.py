@@ -60,7 +60,7 @@ def _resnet() -> tuple[Any, Cases, Cases]:
     from torchvision.transforms import v2
 
     photos = [Image.fromarray(pixels) for pixels in load_sample_images().images]
-    portrait = Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg"))
+    portrait = Image.open(matplotlib.cbook.get_sample_data("grace_hopper.jpg", asfileobj=False))
     steps = [
         v2.RandomResizedCrop(224, scale=(0.1, 1)),
         v2.RandomHorizontalFlip(),

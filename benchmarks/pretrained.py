@@ -98,8 +98,8 @@ def beside_the_builder(name: str, scratch: Path) -> None:
         columns.append([seconds, cost.megabytes, size / 1e6])
     for column, more in zip(columns, _in_a_process(_run, source, [ours, theirs]), strict=True):
         column += more
-    labels = ("building, s", "building, MB", "size, MB", "mean KL divergence")
-    labels += (f"a prompt of {_PROMPT} tokens, s", "each further token, ms")
+    labels = ["building, s", "building, MB", "size, MB", "mean KL divergence"]
+    labels += [f"a prompt of {_PROMPT} tokens, s", "each further token, ms"]
     rows = [[label, a, b, a / b] for label, a, b in zip(labels, *columns, strict=True)]
     print_table(f"{name} in int4", ["", "opcast", "the builder", "share"], rows)
 

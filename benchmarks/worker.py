@@ -42,39 +42,16 @@ def _older_opset(opset: int) -> int:
 
 
 def prepare(folder: Path, options: argparse.Namespace) -> Figures:
-    """Saves the model both ways, and times the exports of the live module."""
+    """Saves the model both ways."""
     import numpy as np
     import reference_models
     import torch
-    from sympy.core.cache import clear_cache
-    from torch._subclasses import FakeTensorMode
-
-    import opcast
-
-    def exporters(reference: reference_models.Reference) -> dict[str, Callable[[], object]]:
-        call = (reference.model, reference.inputs[0], folder / "live.onnx")
-        axes = _named_axes(list(reference.dynamic_shapes))
-        new: dict[str, Any] = {
-            "dynamic_shapes": reference.dynamic_shapes,
-            "opset_version": options.opset,
-        }
-        old = {"dynamo": False, "opset_version": _older_opset(options.opset), **axes}
-        return {
-            "torch.export": partial(
-                torch.export.export, *call[:2], dynamic_shapes=reference.export_shapes()
-            ),
-            "opcast": partial(opcast.export, *call, **new),
-            "default": partial(torch.onnx.export, *call, verbose=False, **new),
-            "opcast, dynamo=False": partial(opcast.export, *call, **old),
-            "older": partial(torch.onnx.export, *call, **old),
-        }
 
     reference = reference_models.build(options.model, small=options.small)
     example = reference.inputs[0]
     np.savez(folder / "inputs.npz", *(tensor.numpy() for tensor in example))
     (folder / "axes.json").write_text(json.dumps(reference.dynamic_shapes))
     shapes = reference.export_shapes()
-    figures: Figures = {}
     program = torch.export.export(reference.model, example, dynamic_shapes=shapes)
     torch.export.save(program, folder / "model.pt2")
 
@@ -84,26 +61,7 @@ def prepare(folder: Path, options: argparse.Namespace) -> Figures:
         torch.jit.save(traced, folder / "model.pt")
 
     _try({}, "torch.jit.save", partial(_seconds, save_trace))
-    if options.live:
-        # Whichever tool went first would otherwise pay for the imports that they share.
-        tiny = reference_models.Reference(
-            torch.nn.Sequential(torch.nn.Linear(2, 2)).eval(),
-            [(torch.ones(2, 2),)],
-            ({0: "batch"},),
-        )
-        for tool, export in exporters(tiny).items():
-            _try({}, tool, partial(_seconds, export))
-        for tool, export in exporters(reference).items():
-            # Nor may one profit from the sizes that another has worked out.
-            clear_cache()
-            FakeTensorMode.cache_clear()
-            _try(figures, tool, partial(_seconds, export))
-            for written in folder.glob("live.onnx*"):
-                written.unlink()
-        figures["compiling"] = _seconds(
-            partial(opcast.export, program, opset_version=options.opset)
-        )
-    return figures
+    return {}
 
 
 def default(folder: Path, options: argparse.Namespace) -> Figures:

@@ -55,7 +55,7 @@ def has_layouts(tensor: torch.Tensor) -> bool:
 
 def memory_order(tensor: torch.Tensor) -> list[int]:
     axes = [axis for axis, size in enumerate(tensor.shape) if size > 1]
-    return sorted(axes, key=lambda axis: -tensor.stride(axis))
+    return sorted(axes, key=lambda axis: -tensor.stride()[axis])
 
 
 def as_contiguous(tensor: torch.Tensor) -> torch.Tensor:
@@ -82,10 +82,13 @@ ARRANGEMENTS = [
 ]
 
 
+def _arranged(arguments: Any, ways: Iterator[Callable[[torch.Tensor], torch.Tensor]]) -> Any:
+    return pytree.tree_map_only(torch.Tensor, lambda x: next(ways)(x), arguments)
+
+
 def arrangements(arguments: Any) -> Iterator[Any]:
     for first, others in ARRANGEMENTS:
-        ways = itertools.chain([first], itertools.repeat(others))
-        yield pytree.tree_map_only(torch.Tensor, lambda x, ways=ways: next(ways)(x), arguments)
+        yield _arranged(arguments, itertools.chain([first], itertools.repeat(others)))
 
 
 class Observer(TorchDispatchMode):

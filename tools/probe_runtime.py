@@ -70,7 +70,7 @@ def onnxruntime_kernels(survey: Survey, registered: list[Kernel]) -> list[Kernel
     listed = {(kernel.op, kernel.first, kernel.dtype) for kernel in registered}
 
     def is_wanted(kernel: Kernel) -> bool:
-        schema = defs.get_schema(kernel.op, kernel.first)
+        schema: Any = defs.get_schema(kernel.op, kernel.first)
         is_function = schema.has_function or schema.has_context_dependent_function
         is_listed = (kernel.op, kernel.first, kernel.dtype) in listed
         return not is_function or is_listed or kernel.dtype in ("float16", "float32")

@@ -75,7 +75,7 @@ def input_of(shape: Shape, seed: int) -> torch.Tensor:
 
 def _repeats_an_element(tensor: torch.Tensor) -> bool:
     places = torch.arange(tensor.untyped_storage().nbytes())
-    return places.as_strided(tensor.shape, tensor.stride()).unique().numel() < tensor.numel()
+    return len(places.as_strided(tensor.shape, tensor.stride()).unique()) < tensor.numel()
 
 
 class _Draft:

@@ -145,8 +145,8 @@ def architectures() -> Iterator[Architecture]:
     yield Architecture("torchvision/r2plus1d", "video", _video, (clip,), BATCH)
     for kind in ("FasterRCNN", "MaskRCNN", "RetinaNet", "FCOS"):
         image = Input("image", (3, "height", "width"), "unit")
-        build = partial(_OneImage, kind)
-        yield Architecture(f"torchvision/{kind}", "detection", build, (image,), IMAGE_SIZES)
+        detector = partial(_OneImage, kind)
+        yield Architecture(f"torchvision/{kind}", "detection", detector, (image,), IMAGE_SIZES)
     for name, (side, shape) in (dict.fromkeys(_TIMM, (None, {})) | _TIMM_OPTIONS).items():
         image = square_image(side) if side else IMAGE
         build = partial(_timm, name, **shape)

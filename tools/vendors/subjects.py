@@ -27,7 +27,7 @@ class Subject:
 def _archived(name: str, archive: Path, runs: Sequence[Run]) -> Subject:
     def export(path: Path, target: str, static: bool) -> opcast.Program:
         pinned = [f"{x.dtype}{list(x.shape)}" for x in runs[0].inputs]
-        inputs = pinned if static and len(runs) > 1 else None
+        inputs = pinned if static and len(runs) > 1 else []
         return opcast.convert(archive, path, target=target, inputs=inputs)
 
     return Subject(name, export, runs, archive)

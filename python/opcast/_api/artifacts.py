@@ -51,9 +51,7 @@ class Artifacts:
 
     def dump(self, program: torch.export.ExportedProgram | None) -> None:
         if program is None:
-            warn(
-                "`dump_exported_program` has no effect, since torch.export did not capture the model"
-            )
+            warn("`dump_exported_program` has no effect: torch.export did not capture the model")
         else:
             torch.export.save(program, self._new_file(".pt2"))
 

@@ -63,7 +63,7 @@ def _can_borrow(tensor: Any) -> bool:
 def _without_defaults(model: Any, given: Collection[str]) -> Any:
     """The model as one function of only the given arguments."""
     is_module = isinstance(model, torch.jit.ScriptModule)
-    method = torch._C._freeze_module(model._c)._get_method("forward") if is_module else model
+    method: Any = torch._C._freeze_module(model._c)._get_method("forward") if is_module else model
     graph = method.inlined_graph.copy()
     graph.setInsertPoint(next(graph.nodes(), graph.return_node()))
     inputs = list(zip(method.schema.arguments, graph.inputs(), strict=True))

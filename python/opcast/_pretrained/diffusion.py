@@ -115,7 +115,7 @@ def pipeline_parts(folder: Path, loading: Loading) -> list[Part]:
     diffusers = require("diffusers", "exporting a diffusion pipeline")
     components = _components(folder)
     encoders = {
-        name: load_model(folder / name, None, loading)[1]
+        name: load_model(folder / name, None, loading).model
         for name in components
         if name.startswith("text_encoder")
     }

@@ -34,12 +34,12 @@ class LazyWeight(torch.Tensor):
     @staticmethod
     def __new__(cls, recipe: _native.Tensor) -> LazyWeight:
         weight: LazyWeight = torch.Tensor._make_wrapper_subclass(
-            cls, recipe.shape, dtype=getattr(torch, recipe.dtype), device="cpu"
+            cls, recipe.shape, dtype=getattr(torch, recipe.dtype), device=torch.device("cpu")
         )
         weight.recipe = recipe
         return weight
 
-    def __repr__(self, *, tensor_contents: Any = None) -> str:
+    def __repr__(self, *, tensor_contents: Any = None) -> str:  # type: ignore[override]
         return f"LazyWeight({self.recipe.dtype}{self.recipe.shape})"
 
     def loaded(self) -> torch.Tensor:

@@ -120,9 +120,9 @@ def _elementwise() -> Iterator[Variant]:
         ("input0.broadcast=1 input0.size>1", (4,), (2, 3, 4)),
         ("input0.broadcast=1 input1.broadcast=1", (2, 1, 4), (3, 1)),
     ]
-    for condition, first, second in pairs:
-        yield from _call(_ARITHMETIC, condition, Data(first, "positive"), Data(second, "positive"))
-        yield from _call("And Or Xor", condition, Flags(first), Flags(second))
+    for condition, left, right in pairs:
+        yield from _call(_ARITHMETIC, condition, Data(left, "positive"), Data(right, "positive"))
+        yield from _call("And Or Xor", condition, Flags(left), Flags(right))
     yield from _call("Where", "input0.broadcast=1", Flags((3, 1)), (2, 3, 4), (2, 3, 4))
     yield from _call("Where", "input1.broadcast=1", Flags((3, 4)), Fixed(2, None), (3, 4))
     yield from _call("Where", "input2.broadcast=1", Flags((3, 4)), (3, 4), Fixed(2, None))

@@ -95,7 +95,8 @@ class ScriptReference:
     def _leaves(self, feeds: Feeds) -> tuple[deque[tuple[str, Any]], list[Any]]:
         """Each flat argument with its name, and those of them that are inputs of the file."""
         names, leaves, inputs = deque(self._names), deque[tuple[str, Any]](), []
-        for spec in self._specs or [None for _ in names]:
+        specs: Sequence[InputSpec | None] = self._specs
+        for spec in specs or [None] * len(names):
             if spec and spec.is_fixed:
                 leaves.append((spec.name, spec.value))
                 continue

@@ -116,8 +116,8 @@ class _Float64Twins(_Mode):
 
     def __init__(self) -> None:
         super().__init__()
-        self._twins: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
-        self._sources: Any = WeakIdKeyDictionary()  # type: ignore[no-untyped-call]
+        self._twins: Any = WeakIdKeyDictionary()
+        self._sources: Any = WeakIdKeyDictionary()
 
     def half_type(self, tensors: Sequence[torch.Tensor]) -> torch.dtype | None:
         """The coarsest half type that any of them has, or was computed from."""

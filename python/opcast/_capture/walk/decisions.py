@@ -63,7 +63,7 @@ class Path:
 class Site:
     """A call that is in progress, and could be a scope."""
 
-    key: Hashable
+    key: Hashable | type
     module: str
     module_class: str
 

@@ -328,7 +328,7 @@ FUNCTIONS: dict[Any, Handler] = {
     torch.tensor: _maker(torch.tensor, takes_tensors=False),
     torch.as_tensor: _maker(torch.as_tensor, takes_tensors=True),
     torch.Tensor.new_tensor: _new_tensor,
-    torch.Tensor.device.__get__: _device,  # type: ignore[attr-defined]
+    torch.Tensor.device.__get__: _device,
     torch.Tensor.is_meta.__get__: lambda *_: False,  # type: ignore[attr-defined]
     torch.Tensor.is_cpu.__get__: lambda _, x: x.is_meta or x.is_cpu,  # type: ignore[attr-defined]
     torch.numel: lambda recorder, input: input.numel(),

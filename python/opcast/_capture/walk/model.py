@@ -105,7 +105,7 @@ class _Walk:
             for name, axis in self._axes.items()
         }
         for total, terms in sizer.sums.items():
-            first, second = (plain.get(term, term) for term in terms)  # type: ignore[arg-type]
+            first, second = (plain[term] if isinstance(term, str) else term for term in terms)
             tape.define(plain[total], _native.Size(0) + first + second)
         symbols = {name: self._symbol(axis) for name, axis in self._axes.items()}
         inputs = []

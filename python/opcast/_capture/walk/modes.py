@@ -41,7 +41,7 @@ _WRITES_UNSEEN = (torch.Tensor.apply_, torch.Tensor.map_)
 
 class _Ops(internals.DispatchMode):
     def __init__(self, recorder: Recorder) -> None:
-        super().__init__()
+        super().__init__()  # type: ignore[no-untyped-call]
         self._recorder = recorder
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:

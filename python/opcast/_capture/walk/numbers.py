@@ -158,7 +158,7 @@ class Number:
     def _keeps_sign(self, name: str, operands: Any) -> bool:
         """A size's logarithm is not negative, so 2 ** ceil(log2(n)) is an int."""
         if name.startswith("log"):
-            return self.node.is_int()
+            return bool(self.node.is_int())
         if name == "truediv":
             return self._is_logarithm and type(operands[1]) is float and operands[1] > 0
         return self._is_logarithm and name in ("ceil", "floor", "int", "round")
@@ -228,7 +228,8 @@ class Number:
             if keys is None or len(keys) > MOST_CASES:
                 self._key = self._plain("uses a key, and so needs a plain number")
             else:
-                self._key = next((key for key in sorted(keys) if self == key), None)
+                candidates: list[Any] = sorted(keys)
+                self._key = next((key for key in candidates if self == key), None)
         return hash(self._key)
 
 
@@ -283,10 +284,10 @@ for _name in ("sqrt", "exp", "log", "log2", "log10", "sin", "cos"):
     setattr(Number, _name, _unary(_name))
 
 
-class Integer(Number, torch.SymInt):  # type: ignore[misc]
+class Integer(Number, torch.SymInt):
     """`isinstance` takes it for an int, so that the model does what it does with a plain size."""
 
-    __class__ = property(lambda _: int)  # type: ignore[assignment]
+    __class__ = property(lambda _: int)
 
     def __index__(self) -> int:
         decisions = self.node.decisions
@@ -306,8 +307,8 @@ class Integer(Number, torch.SymInt):  # type: ignore[misc]
         return getattr(int(self), name)
 
 
-class Real(Number, torch.SymFloat):  # type: ignore[misc]
-    __class__ = property(lambda _: float)  # type: ignore[assignment]
+class Real(Number, torch.SymFloat):
+    __class__ = property(lambda _: float)
 
     def is_integer(self) -> bool:
         return bool(self == self.apply("floor"))

@@ -40,13 +40,19 @@ def _last_axes(x: Any, sizes: Any, *_: Any, **__: Any) -> Pairs:
     return zip(reversed(x.shape), reversed(sizes), strict=False)
 
 
+_CONVOLUTIONS = [f"aten::conv{n}d{form}" for n in (1, 2, 3) for form in ("", ".padding")]
 EQUAL_SIZES: dict[str, Callable[..., Pairs]] = {
     "aten::linear": lambda x, weight, *_, **__: [(x.shape[-1], weight.shape[-1])],
-    **{f"aten::conv{n}d{form}": _convolution for n in (1, 2, 3) for form in ("", ".padding")},
-    **dict.fromkeys(("aten::matmul", "aten::mm", "aten::bmm"), _product),
-    **dict.fromkeys(("aten::batch_norm", "aten::instance_norm"), _channels),
-    **dict.fromkeys(("aten::layer_norm", "aten::rms_norm"), _last_axes),
-    **dict.fromkeys(("aten::reshape", "aten::view"), _reshape),
+    **dict.fromkeys(_CONVOLUTIONS, _convolution),
+    "aten::matmul": _product,
+    "aten::mm": _product,
+    "aten::bmm": _product,
+    "aten::batch_norm": _channels,
+    "aten::instance_norm": _channels,
+    "aten::layer_norm": _last_axes,
+    "aten::rms_norm": _last_axes,
+    "aten::reshape": _reshape,
+    "aten::view": _reshape,
 }
 
 
@@ -109,7 +115,8 @@ def error_of(op: Any, name: str) -> type[Exception] | None:
     if name == "aten::select.int" or name.removeprefix("aten::") in _EXTREMES[2:]:
         return IndexError
     if name in FAIL_ON_DATA:
-        return torch.linalg.LinAlgError
+        error: type[Exception] = torch.linalg.LinAlgError
+        return error
     is_known = name in _CONDITIONS or name in EQUAL_SIZES or torch.Tag.pointwise in op.tags
     return RuntimeError if is_known else None
 

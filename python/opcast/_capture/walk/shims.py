@@ -90,7 +90,7 @@ def _range(_: type, *args: Any) -> Any:
     if len(args) < 2 or all(_number(each) is None for each in args):
         return range(*args)
     start, stop, step = (*args, 1)[:3]
-    count = (stop - start + step - (1 if step > 0 else -1)) // step
+    count: Any = (stop - start + step - (1 if step > 0 else -1)) // step
     if _number(count) is not None:
         count = count.operate("max", count, 0)
     if _number(start) is None and _number(step) is None:
@@ -143,6 +143,11 @@ def _by_formula(original: Callable[..., Any], formula: Callable[..., Any]) -> Ca
     return function
 
 
+def _hypot(*sides: Any) -> Any:
+    squares: Any = sum(side * side for side in sides)
+    return squares.apply("sqrt")
+
+
 def _is_close(a: Any, b: Any, *, rel_tol: float = 1e-9, abs_tol: float = 0.0) -> bool:
     scale = _extreme(max)(abs(_FLOAT(a)), abs(_FLOAT(b)))
     return bool(abs(a - b) <= _extreme(max)(rel_tol * scale, float(abs_tol)))
@@ -155,7 +160,7 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "isclose": _is_close,
     "fabs": lambda x: abs(_FLOAT(x)),
     "isqrt": lambda x: x.apply("sqrt").apply("floor"),
-    "hypot": lambda *sides: sum(side * side for side in sides).apply("sqrt"),
+    "hypot": _hypot,
 }
 _MATH = types.ModuleType("math")
 vars(_MATH).update(vars(math))

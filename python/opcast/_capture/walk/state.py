@@ -68,11 +68,11 @@ def _fill(container: Any, contents: dict[Any, Any]) -> None:
         base = collections.OrderedDict if isinstance(container, collections.OrderedDict) else dict
         for key in container.keys() - contents.keys():
             with contextlib.suppress(KeyError):
-                base.__delitem__(container, key)  # type: ignore[arg-type]
+                base.__delitem__(container, key)
         if len(container) > len(contents):  # a dynamic key has had another hash since
-            base.clear(container)  # type: ignore[arg-type]
+            base.clear(container)
         for key, value in contents.items():
-            base.__setitem__(container, key, value)  # type: ignore[arg-type]
+            base.__setitem__(container, key, value)
     elif isinstance(container, Variable):
         container.set(contents[0])
     elif isinstance(container, set):
@@ -200,7 +200,7 @@ class Snapshot:
         if self._functions is None or not self._functions(code.co_filename):
             return []
         scope, values = function.__globals__, list[Any](function.__defaults__ or ())
-        places = [(cell, "") for cell in function.__closure__ or ()]
+        places: list[tuple[Any, str]] = [(cell, "") for cell in function.__closure__ or ()]
         places += [(scope, name) for name in _global_names(code) if name in scope]
         for owner in [scope[name] for _, name in places if name]:
             if _is_users_namespace(owner):

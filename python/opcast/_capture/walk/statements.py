@@ -210,9 +210,8 @@ def _split(code: types.CodeType) -> types.CodeType | None:
         for node in ast.walk(top):
             if not isinstance(node, ast.FunctionDef) or node.name != code.co_name:
                 continue
-            if [*node.decorator_list, node][0].lineno != code.co_firstlineno or not _can_split(
-                node
-            ):
+            first_line = (node.decorator_list[0] if node.decorator_list else node).lineno
+            if first_line != code.co_firstlineno or not _can_split(node):
                 continue
             # A notebook compiles each statement alone, and a file is compiled whole.
             if code == _compiled([top], code) or code == _compiled(tree.body, code):

@@ -24,7 +24,7 @@ class Traced(torch.Tensor):
 
     __torch_function__: Any = internals.NO_TORCH_FUNCTION
 
-    __class__ = property(lambda _: torch.Tensor)  # type: ignore[assignment]
+    __class__ = property(lambda _: torch.Tensor)
 
     recorder: Any
     ref: _native.Ref
