@@ -126,7 +126,9 @@ Floats ChannelSurvey::importance(const Weight& weight, const Floats& factors) co
   const double usual = median(sums);
   if (!(usual > 0)) return {};
   for (double& sum : sums) sum = std::min(sum / usual, 1e6) + kFloor;
-  return sums;
+  // Columns that count about alike are searched in half the time.
+  const auto [least, most] = std::ranges::minmax(sums);
+  return most > 2 * least ? sums : Floats();
 }
 
 Floats ChannelSurvey::evening_factors(const Weight& weight) const {

@@ -115,15 +115,7 @@ class Search {
     if (grid_.limits_pairs) widest = greater<V>(widest, largest_pair() / steps);
     scale = widest = greater<V>(widest, all<V>(kSmallestScale));
     if (grid_.has_zero_point) {
-      // Two zero points lie beside the one that would fit the extremes exactly.
-      const V exact = -low / widest;
-      zero_point = nearest_within<V>(exact, V{}, all<V>(steps));
-      const V nearer = zero_point;
-      const V other =
-          lesser<V>(greater<V>(exact > nearer ? nearer + 1 : nearer - 1, V{}), all<V>(steps));
-      for (const float factor : {1.03F, 0.99F, 0.95F, 0.91F, 0.86F})
-        attempt(widest * factor, nearer);
-      for (const float factor : {1.02F, 0.96F, 0.89F}) attempt(widest * factor, other);
+      attempt_with_zero_points(widest, -low / widest);
     } else if (grid_.high < 16) {
       for (const float factor : {1.04F, 1.0F, 0.96F, 0.92F, 0.88F, 0.84F, 0.79F, 0.72F}) {
         attempt(widest * factor, V{});
@@ -151,6 +143,20 @@ class Search {
       largest = greater<V>(largest, magnitude<V>(at(i) + at(i + 1)));
     }
     return largest;
+  }
+
+  // `exact` is the zero point that would fit the extremes, and two integers lie beside it.
+  INLINE void attempt_with_zero_points(const V& widest, const V& exact) {
+    const V steps = all<V>(static_cast<float>(grid_.high));
+    const V nearer = zero_point = nearest_within<V>(exact, V{}, steps);
+    if (importance_ == nullptr) {
+      // Twice as many candidates would lower the error by less than a thousandth of itself.
+      for (const float factor : {1.05F, 0.99F, 0.95F, 0.91F}) attempt(widest * factor, nearer);
+      return;
+    }
+    const V other = lesser<V>(greater<V>(exact > nearer ? nearer + 1 : nearer - 1, V{}), steps);
+    for (const float factor : {1.03F, 0.99F, 0.95F, 0.91F, 0.86F}) attempt(widest * factor, nearer);
+    for (const float factor : {1.02F, 0.96F, 0.89F}) attempt(widest * factor, other);
   }
 
   // Rounds with the scale `tried`, and then takes the scale that fits those integers best. The
@@ -242,9 +248,9 @@ INLINE ErrorSums search_blocks(const Blocks& blocks, const Grid& grid, float* sc
   constexpr int64_t kWidth = kLanes<V>;
   const auto size = static_cast<size_t>(blocks.length * kWidth);
   // A load that crosses a cache line costs two.
-  std::vector<float> buffer(2 * size + kWidth);
-  void* start = buffer.data();
-  size_t room = buffer.size() * sizeof(float);
+  const auto buffer = std::make_unique_for_overwrite<float[]>(2 * size + kWidth);
+  void* start = buffer.get();
+  size_t room = (2 * size + kWidth) * sizeof(float);
   auto* weights = static_cast<float*>(std::align(sizeof(V), 2 * size * sizeof(float), start, room));
   float* importance = blocks.importance != nullptr ? weights + size : nullptr;
   ErrorSums sums;

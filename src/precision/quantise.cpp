@@ -54,11 +54,11 @@ int64_t default_block_size(int64_t columns, int64_t usual) {
 // float16 scales halve their share of the file, but suit only weights of an ordinary size.
 bool suits_half_scales(const Tensor& matrix) {
   const Tensor in_order = is_transposed(matrix) ? matrix.permuted({1, 0}) : matrix;
-  const int64_t count = std::min<int64_t>(matrix.numel(), 2048);
-  double peak = 0;
-  for (const double x : in_order.reshaped({matrix.numel()}).sliced(0, 0, count).floats()) {
-    peak = std::max(peak, std::abs(x));
-  }
+  // floats() would read the whole weight, for its checksum, and the writer does that anyway.
+  std::vector<float> first(static_cast<size_t>(std::min<int64_t>(matrix.numel(), 2048)));
+  in_order.cast(DType::F32).read(0, std::ssize(first), reinterpret_cast<std::byte*>(first.data()));
+  float peak = 0;
+  for (const float x : first) peak = std::max(peak, std::abs(x));
   return peak == 0 || (peak > 0x1p-9 && peak < 0x1p9);
 }
 

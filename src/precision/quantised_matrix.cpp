@@ -72,6 +72,10 @@ class QuantisedMatrix::Work {
     const std::lock_guard lock(mutex_);
     for_each_band(first, count, row_length, [&](int64_t index, int64_t skipped, int64_t length) {
       const uint8_t* zero_points = searched(index, count * block_size).zero_points.data();
+      if (row_length == blocks) {
+        into = std::copy_n(reinterpret_cast<const std::byte*>(zero_points) + skipped, length, into);
+        return;
+      }
       for (int64_t i = skipped; i < skipped + length; ++i) {
         const int64_t block = i % row_length;
         *into++ =

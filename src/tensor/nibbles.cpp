@@ -18,19 +18,21 @@ class Packed final : public Elements {
       : Elements(DType::U8, {std::move(source)}), count_(count) {}
 
   void read(int64_t first, int64_t count, std::byte* into) const override {
-    std::vector<std::byte> wide(static_cast<size_t>(2 * count));
-    sources().front()->read(2 * first, std::min(2 * count, count_ - 2 * first), wide.data());
+    if (count == 0) return;
+    const auto wide = std::make_unique_for_overwrite<std::byte[]>(static_cast<size_t>(2 * count));
+    wide[2 * count - 1] = {};  // An odd number of elements leaves it out.
+    sources().front()->read(2 * first, std::min(2 * count, count_ - 2 * first), wide.get());
     int64_t i = 0;
     for (; i + 4 <= count; i += 4) {
       uint64_t eight = 0;
-      std::memcpy(&eight, wide.data() + 2 * i, 8);
+      std::memcpy(&eight, wide.get() + 2 * i, 8);
       eight &= 0x0f0f0f0f0f0f0f0f;
       eight = (eight | eight >> 4) & 0x00ff00ff00ff00ff;
       eight = (eight | eight >> 8) & 0x0000ffff0000ffff;
       eight |= eight >> 16;
       std::memcpy(into + i, &eight, 4);
     }
-    for (const std::byte* pair = wide.data() + 2 * i; i < count; ++i, pair += 2) {
+    for (const std::byte* pair = wide.get() + 2 * i; i < count; ++i, pair += 2) {
       into[i] = (pair[0] & std::byte{0x0f}) | pair[1] << 4;
     }
   }
