@@ -58,6 +58,10 @@ target_link_libraries(opcast_core
 set_source_files_properties(src/precision/kernels.cpp PROPERTIES
   COMPILE_OPTIONS "-O2;-ffp-contract=off;-Wno-psabi" SKIP_PRECOMPILE_HEADERS ON)
 
+# RapidJSON's writer adds an offset to a null pointer to learn that its stack is still empty.
+set_source_files_properties(src/support/json_text.cpp PROPERTIES
+  COMPILE_OPTIONS -fno-sanitize=pointer-overflow SKIP_PRECOMPILE_HEADERS ON)
+
 # Most of a clean build would otherwise go into parsing the standard library again and again.
 if(CMAKE_BUILD_TYPE STREQUAL Release)
   target_precompile_headers(opcast_core PRIVATE <algorithm> <array> <cmath> <functional> <map>

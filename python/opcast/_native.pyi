@@ -76,6 +76,7 @@ class Path:
 class Recording:
     """See src/frontends/live/recording.h. A result is a Ref, a constant or a list of those."""
 
+    def __init__(self, default_dtype: str) -> None: ...
     def add_input(
         self, name: str, dtype: str, shape: Sequence[Size | int], strides: Sequence[int], /
     ) -> Ref: ...

@@ -130,7 +130,7 @@ Arg Lowering::to_handles(const Arg& result) {
 Arg Lowering::call(const Schema& schema, const Args& arguments, Origin origin, Expected expected) {
   poll_interrupt();
   origin.call = calls_++;
-  origin.op = schema.full_name();
+  if (origin.op.empty()) origin.op = schema.full_name();
   const auto place = std::make_shared<const Origin>(std::move(origin));
   builder_.set_origin(place);
   try {

@@ -27,7 +27,8 @@ class Lowering {
   const FrontEndOptions& options() const { return options_; }
 
   // Lowers one call, given one argument for each parameter, with tensors as handles. Returns the
-  // same kind: None, the result, or a List of several. `origin.call` and `origin.op` are filled in.
+  // same kind: None, the result, or a List of several. `origin.call` is filled in, and so is
+  // `origin.op`, unless it names a call of which this one is a part.
   // A call that cannot be lowered becomes an Op::Opaque node if `expected` gives its results' types
   // (the driver refuses those that stay alive). Otherwise this records a refusal and throws
   // Declined.

@@ -73,6 +73,7 @@ class Reader {
     for (const nb::handle each : record.attr("results")) result.results.push_back(value(each));
     result.schema = text(record, "schema");
     result.origin = origin_from_python(record.attr("origin"));
+    result.origin.op.clear();  // The schema has the name in its usual form.
     return result;
   }
 

@@ -310,7 +310,9 @@ void bind_recording(nb::module_& module) {
   const nb::class_<Operator> operator_class(module, "Operator");
   bind_sizes(module);
   nb::class_<Recording> type(module, "Recording");
-  type.def(nb::init<>());
+  type.def("__init__", [](Recording* self, const std::string& default_dtype) {
+    new (self) Recording(read_dtype(default_dtype));
+  });
   bind_values(type);
   bind_decisions(type);
   bind_paths(module, type);

@@ -42,6 +42,13 @@ void check_replacement(const Node& node, const Values& results) {
   if (!fits) throw InternalError(cat("a rewrite of ", node.op, " changed the type of its result"));
 }
 
+// A rewrite at another rank ends in a Reshape, and the model's own may come right after it.
+Value merge_reshapes(const Node& node) {
+  const Node* first = node.op == Op::Reshape ? node.input(0).produced_by(Op::Reshape) : nullptr;
+  if (first == nullptr || !is_static(node.output().shape())) return {};
+  return reshape(first->input(0), node.output().shape());
+}
+
 std::string operand_types(const Node& node) {
   Strings types;
   for (const Value input : node.inputs) {
@@ -55,6 +62,8 @@ std::string operand_types(const Node& node) {
 std::optional<Values> RewriteSearch::visit(Node& node) {
   poll_interrupt();
   if (const Value merged = merge_casts(node, legality_)) return Values{merged};
+  if (const Value merged = under_way_.empty() ? merge_reshapes(node) : Value())
+    return Values{merged};
   std::optional<Obstacle> obstacle = legality_.obstacle(node);
   if (!obstacle) return std::nullopt;
   if (under_way_.empty()) attempts_left_ = kMostFailedAttempts;

@@ -191,7 +191,7 @@ def test_inspect_gives_opsets_that_convert_agrees_with(tmp_path):
     opcast_command(*words, verdict["lowest_opset"])
     opcast_command(*words, verdict["lowest_opset"] - 1, status=1)
     assert verdict["blockers_below_lowest"][0]["file"] == "make_archives.py"
-    assert "at make_archives.py:" in opcast_command("inspect", path).stdout
+    assert "at make_archives.py:" in opcast_command("inspect", path, "--target", chip).stdout
 
 
 def test_verify_runs_the_python_that_it_is_told_to(model, tmp_path):

@@ -77,7 +77,8 @@ GREEDY = {
     "64 axes": (1, lambda: code(*["x = torch.unsqueeze(x, 0)"] * 200, "return x")),
     "3000000 steps": (1, lambda: code("a = [1]", *["a = torch.add(a, a)"] * 60, "return x")),
     "within 3000000 steps": (1, lambda: code(*GROWING_SIZE)),
-    "1000000 tensors": (1, lambda: code("return torch.diff(torch.nonzero(x), 1000000000, 0)")),
+    "1000000 tensors": (1, lambda: code(*["x = torch.special_bessel_j0(x)"] * 20_000, "return x")),
+    "is too high": (1, lambda: code("return torch.diff(torch.nonzero(x), 1000000000, 0)")),
     "5000000 tokens": (2, lambda: code("a = [" + "1," * 3_000_000 + "]")),
     "20000000 steps": (2, lambda: pickle(b"]Nq\x000" + b"h\0a" * 11_000_000)),
     "items in a list": (2, lambda: graph(b"[" + b"0," * 5_000_000)),
@@ -92,7 +93,7 @@ GREEDY = {
 def test_a_refusal_names_the_limit(limit, tmp_path):
     status, make = GREEDY[limit]
     (tmp_path / "m.pt").write_bytes(make())
-    words = ["convert", tmp_path / "m.pt", "--input=f32[3]"]
+    words = ["convert", tmp_path / "m.pt", "--input=f32[n]"]
     assert limit in opcast_command(*words, status=status, preexec_fn=cap_address_space).stderr
 
 

@@ -50,3 +50,14 @@ def test_a_toolchain_takes_the_file(runner, mode):
     # TensorRT only builds the engine, unless there is a GPU.
     outputs = runner.run(proto.SerializeToString(), feeds) or session(proto).run(None, feeds)
     assert 1e-5 < relative_error(outputs[0], eager(model, x)[0]) < MOST_ERROR[mode]
+
+
+@pytest.mark.parametrize("bias", [False, True])
+@pytest.mark.parametrize("width", [24, 256, 257])
+def test_a_run_of_small_int8_layers(runner, width, bias):
+    model = nn.Sequential(nn.Linear(16, width, bias), nn.ReLU(), nn.Linear(width, 50, bias)).eval()
+    x = (torch.randn(4, 16),)
+    proto = quantized(model, x, "int8-static", target=runner.name).model_proto
+    feeds = feeds_for(proto, x)
+    outputs = runner.run(proto.SerializeToString(), feeds) or session(proto).run(None, feeds)
+    assert relative_error(outputs[0], eager(model, x)[0]) < MOST_ERROR["int8-static"]

@@ -187,10 +187,6 @@ def safetensors_file():
     return len(header).to_bytes(8, "little") + header + bytes(4)
 
 
-def onnx_file():
-    return onnx.helper.make_model(onnx.helper.make_graph([], "g", [], [])).SerializeToString()
-
-
 LAYER = torch.nn.Linear(2, 2)
 LOOK_ALIKES = {
     "state_dict or checkpoint": lambda: torch_saved(LAYER.state_dict()),
@@ -203,7 +199,6 @@ LOOK_ALIKES = {
     "torch.package": lambda: zip_up({"m/.data/extern_modules": b"", "m/model/model.pkl": b""}),
     "safetensors": safetensors_file,
     "Git LFS": lambda: b"version https://git-lfs.github.com/spec/v1\noid sha256:0\nsize 9\n",
-    "ONNX model": onnx_file,
     "empty": bytes,
     "truncated": lambda: sample("2.14/tied.pt2").read_bytes()[:-1000],
     "web page": lambda: b"\n<!DOCTYPE html><title>Sign in</title>",

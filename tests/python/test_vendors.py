@@ -153,9 +153,10 @@ def test_openvino_pads_before_a_grouped_transposed_convolution():
     assert_right("openvino", model, (randn(3, 4, 10),), dynamic_shapes=BATCH_AND_TIME)
 
 
-def test_opencv_normalises_after_a_convolution():
+@pytest.mark.parametrize("axes", [None, ({0: "batch", 2: "length"},)])
+def test_opencv_normalises_after_a_convolution(axes):
     model = nn.Sequential(nn.Conv1d(4, 4, 3), nn.GroupNorm(2, 4))
-    assert_right("opencv", model, (randn(2, 4, 9),))
+    assert_right("opencv", model, (randn(2, 4, 9),), dynamic_shapes=axes)
 
 
 def test_opencv_gives_nan_for_a_row_that_is_wholly_masked():

@@ -12,7 +12,7 @@ import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 from .._errors import Origin
@@ -121,6 +121,14 @@ class _Judge:
         )
 
 
+def _with_source(origin: Origin, intermediates: Sequence[Intermediate]) -> Origin:
+    """A file keeps neither the folder nor the text of a source line, but the run saw both."""
+    for seen in (each.origin for each in intermediates if each.origin):
+        if (os.path.basename(seen.file), seen.line) == (origin.file, origin.line):
+            return replace(origin, file=seen.file, code=seen.code)
+    return origin
+
+
 def find_divergence(
     model: str | bytes,
     feeds: Mapping[str, Any],
@@ -175,8 +183,9 @@ def find_divergence(
     if counterpart is not None:
         difference = compare(tensors[name], counterpart.value, counterpart.dtype)
         problem = f"{difference.problem}, by up to {difference.max_absolute_error:.3g}"
-        if counterpart.origin and _call_of(origin) in ("", _call_of(counterpart.origin)):
+        if _call_of(counterpart.origin) and _call_of(origin) in ("", _call_of(counterpart.origin)):
             origin = counterpart.origin
+    origin = origin and _with_source(origin, intermediates)
     unchecked = [
         f"{nodes[i].name} ({nodes[i].op_type})"
         for i in sorted({producers[n] for n in visited - matches.keys() if n in producers})

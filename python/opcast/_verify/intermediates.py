@@ -13,6 +13,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from .._capture.exporting import Capture
 from .._capture.fx import origin_of
 from .._capture.interpret import interpret
+from .._capture.source import current_origin
 from .._errors import Origin
 from .._run.sessions import to_array
 from .divergence import Intermediate
@@ -44,12 +45,12 @@ class _Recorder(TorchDispatchMode):
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
-        self.values += _copies(result, None)
+        self.values += _copies(result, current_origin())
         return result
 
 
 def of_call(function: Callable[[], Any]) -> list[Intermediate]:
-    """Without origins, which the ONNX nodes have themselves."""
+    """The origins have only source lines, since the ONNX nodes know their ops and modules."""
     with _Recorder() as recorder:
         function()
     values: list[Intermediate] = recorder.values

@@ -4,6 +4,7 @@
 #include <span>
 
 #include "aten/scalars.h"
+#include "formulas/default_dtype.h"
 
 namespace opcast::live {
 
@@ -96,6 +97,7 @@ Arg Player::call(const Step& step) {
   Origin origin = *step.origin;
   origin.name = cat(step.schema->name.substr(step.schema->name.rfind(':') + 1), "_", slots_.size());
   if (!step.declared) return lowering_.call(*step.schema, arguments, std::move(origin));
+  origin.op.clear();  // Custom nodes and fallbacks are found by the call's own name.
   std::vector<ExportedValue> types;
   for (const Declared& declared : *step.declared) types.push_back(expected(declared));
   return lowering_.call(*step.schema, arguments, std::move(origin), &types);
@@ -123,6 +125,7 @@ Arg Player::suppress(const Step& step) {
 }
 
 Arg Player::play(const Step& step) {
+  const DefaultDTypeScope scope(tape_.default_dtype);
   Builder& b = lowering_.builder();
   if (step.kind != Step::Kind::Call && step.origin) b.set_origin(step.origin);
   Arg result = Args();

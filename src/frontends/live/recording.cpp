@@ -31,8 +31,10 @@ bool collect_values(const Dim& size, std::set<int64_t>& values, int64_t tries) {
 
 }  // namespace
 
-Recording::Recording()
-    : builder_(graph_, diagnostics_), lowering_(builder_, options_), player_(lowering_, *tape_) {}
+Recording::Recording(DType default_dtype)
+    : builder_(graph_, diagnostics_), lowering_(builder_, options_), player_(lowering_, *tape_) {
+  tape_->default_dtype = default_dtype;
+}
 
 Use Recording::add_input(Input input) {
   tape_->inputs.push_back(std::move(input));

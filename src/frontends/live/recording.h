@@ -13,7 +13,7 @@ namespace opcast::live {
 
 class Recording {
  public:
-  Recording();
+  explicit Recording(DType default_dtype);
 
   Use add_input(Input input);
   // The values of a weight that is not `known` settle no decision.

@@ -78,6 +78,7 @@ struct Tape {
   std::vector<size_t> states;  // the weights whose new values are outputs
   std::deque<Schema> schemas;  // of ops from outside ATen
   Block body;
+  DType default_dtype = DType::F32;  // PyTorch's, while the model was walked
 };
 
 }  // namespace opcast::live

@@ -199,7 +199,9 @@ Datum Machine::call(const Schema& schema, const NamedArgs& arguments) {
   const OriginPtr origin = builder.origin();
   Arg result;
   try {
-    result = lower(schema, bound, origin ? *origin : Origin());
+    Origin place = origin ? *origin : Origin();
+    place.op.clear();  // It is still that of the statement's previous call.
+    result = lower(schema, bound, place);
   } catch (const Declined&) {
     if (diagnostics.refusals.empty()) throw;
     throw AlreadyRefused();

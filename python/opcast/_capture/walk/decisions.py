@@ -10,6 +10,8 @@ from dataclasses import dataclass, field, replace
 from types import CodeType, FrameType
 from typing import Any, NoReturn
 
+import torch
+
 from ... import _native
 from ..._errors import PACKAGE_FOLDER, Note, Origin, Refusal, UnsupportedError
 from ..source import is_users, origin_at
@@ -122,11 +124,12 @@ def _codes_in_scope() -> frozenset[CodeType]:
 class Decisions:
     def __init__(self, lessons: Lessons, optional_axes: set[str], root_class: str) -> None:
         self.lessons = lessons
-        self.tape = _native.Recording()
+        self.tape = _native.Recording(str(torch.get_default_dtype()).removeprefix("torch."))
         self.thread = threading.get_ident()
         self.path = Path(None, self.tape.mark(), [])
         self.paths: list[Path] = []  # every one that has begun, in order
         self.sites = [Site(None, "", root_class)]
+        self.expanded_op = ""  # The model's own call, while its decomposition or translation runs.
         self.signal: Signal | None = None
         self.joined_numbers: set[Hashable] = set()
         self.joined_sizes: set[Hashable] = set()  # the scopes whose paths gave other shapes
@@ -159,10 +162,12 @@ class Decisions:
         while frame.f_back and not is_users(frame.f_code.co_filename):
             frame = frame.f_back
         code, site = frame.f_code, self.sites[-1]
-        key = (id(code), frame.f_lasti, site.module)
+        key = (id(code), frame.f_lasti, site.module, self.expanded_op)
         if key not in self._places:
             line = origin_at(code.co_filename, frame.f_lineno)
-            origin = replace(line, module=site.module, module_class=site.module_class)
+            origin = replace(
+                line, op=self.expanded_op, module=site.module, module_class=site.module_class
+            )
             self._places[key] = (_native.Place(origin), origin)
             self._cover(frame)
         return self._places[key]

@@ -305,6 +305,8 @@ class Recorder:
         self, op: Any, function: Callable[..., Any], args: Sequence[Any], kwargs: dict[str, Any]
     ) -> Any:
         own = self._own_numbers
+        outer = self.decisions.expanded_op
+        self.decisions.expanded_op = outer or op.name()
         self._expanding.append(op)
         self._composite = op if function == op.decompose else None
         try:
@@ -314,6 +316,7 @@ class Recorder:
             self.decisions.give_up(f"{op.name()} could not be expanded: {error}")
         finally:
             self._expanding.pop()
+            self.decisions.expanded_op = outer
         if result is NotImplemented:
             self.decisions.give_up(f"{op.name()} could not be expanded")
         return result
