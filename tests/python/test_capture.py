@@ -1,9 +1,11 @@
 """Dynamic axes, weights and state in a live model, and what capture must leave alone."""
 
 import copy
+import fractions
 import math
 import threading
 
+import numpy as np
 import pytest
 import torch
 from harness import Function, assert_same, check, eager, export, refusal, run, session, shape_of
@@ -56,6 +58,8 @@ def test_branches_that_change_nothing_are_not_noted():
         lambda x: sum(x[i] for i in range(x.shape[0])),
         lambda x: x.reshape(12),
         lambda x: x.T @ torch.ones(3, 2),
+        lambda x: x * np.linspace(0, 1, x.shape[0]).sum(),
+        lambda x: x * float(fractions.Fraction(x.shape[0], 3)),
     ],
 )
 def test_an_axis_that_cannot_stay_dynamic_is_refused(function):

@@ -22,6 +22,7 @@ from .._errors import PACKAGE_FOLDER, Origin
 from .patching import wrapped
 
 _LIBRARIES = (PACKAGE_FOLDER, os.path.dirname(torch.__file__) + os.sep, "<")
+_STANDARD_LIBRARY = os.path.dirname(linecache.__file__) + os.sep
 _RELAYS = ("warnings", "_py_warnings", "torch._tensor", "torch.overrides")
 _FRAME = re.compile(r'File "([^\n]*)", line (\d+), in ')
 
@@ -32,12 +33,19 @@ def is_users(file: str) -> bool:
     return not file.startswith(_LIBRARIES) or file.startswith(("<stdin", "<string", "<ipython"))
 
 
+@functools.cache
+def is_worth_naming(file: str) -> bool:
+    """Whether a message may point there. A line of NumPy or of Python's own library is no help."""
+    is_standard = file.startswith(_STANDARD_LIBRARY) and "-packages" not in file
+    return is_users(file) and not is_standard and f"-packages{os.sep}numpy{os.sep}" not in file
+
+
 def origin_at(file: str, line: int) -> Origin:
     return Origin(file=file, line=line, code=linecache.getline(file, line).strip())
 
 
 def _innermost(frames: Iterable[tuple[str, int]]) -> Origin | None:
-    own = [frame for frame in frames if is_users(frame[0])]
+    own = [frame for frame in frames if is_worth_naming(frame[0])]
     return origin_at(*own[-1]) if own else None
 
 
@@ -93,7 +101,7 @@ def current_origin() -> Origin | None:
     for frame, line in traceback.walk_stack(sys._getframe(1)):
         if frame.f_code.co_name == "_call_model":
             break
-        if is_users(frame.f_code.co_filename):
+        if is_worth_naming(frame.f_code.co_filename):
             return origin_at(frame.f_code.co_filename, line)
     return None
 

@@ -14,7 +14,7 @@ import torch
 
 from ... import _native
 from ..._errors import PACKAGE_FOLDER, Note, Origin, Refusal, UnsupportedError
-from ..source import is_users, origin_at
+from ..source import is_users, is_worth_naming, origin_at
 from .shims import Shims
 from .signals import Again, CannotWalk, Refused, Signal
 from .statements import Statements
@@ -161,6 +161,9 @@ class Decisions:
         frame = sys._getframe(1)
         while frame.f_back and not is_users(frame.f_code.co_filename):
             frame = frame.f_back
+        innermost = frame
+        while frame.f_back and not is_worth_naming(frame.f_code.co_filename):
+            frame = frame.f_back
         code, site = frame.f_code, self.sites[-1]
         key = (id(code), frame.f_lasti, site.module, self.expanded_op)
         if key not in self._places:
@@ -169,7 +172,7 @@ class Decisions:
                 line, op=self.expanded_op, module=site.module, module_class=site.module_class
             )
             self._places[key] = (_native.Place(origin), origin)
-            self._cover(frame)
+        self._cover(innermost)
         return self._places[key]
 
     def show_number(self) -> None:
