@@ -22,7 +22,8 @@ test: test-setup
 
 # The capture tests on an older PyTorch, which is put ahead of the one in the environment.
 OLDER_TORCH ?= 2.13.0
-OLDER_TESTS = capture decisions export_fallback older_scripts process_state python_values tracing
+OLDER_TESTS = arguments capture decisions export_fallback older_scripts process_state python_values \
+	random_branches tracing verify
 test-older-torch: test-setup
 	test -d build/torch-$(OLDER_TORCH) || \
 		$(BIN)/pip install --quiet --target build/torch-$(OLDER_TORCH) torch==$(OLDER_TORCH)

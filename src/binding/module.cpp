@@ -138,6 +138,7 @@ void bind_compiled(nb::module_& module) {
            [](const Compiled& self) {
              std::vector<Port> outputs;
              const Graph& graph = *self.graph;
+             outputs.reserve(graph.output_names.size());
              for (size_t i = 0; i < graph.output_names.size(); ++i) {
                outputs.push_back({graph.output_names[i], graph.body.results[i].type()});
              }

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
-#include <unordered_map>
+#include <utility>
 
 namespace opcast {
 namespace {
@@ -40,7 +40,7 @@ std::optional<Reach> float16_reach(Op op) {
 
 void fit_constants_to_float16(Graph& graph, const Target& target, Diagnostics& diagnostics) {
   constexpr int64_t kMostToRead = 1 << 22;
-  std::unordered_map<Node*, Tensor> replacements;
+  std::vector<std::pair<Node*, Tensor>> replacements;
   for_each_node(graph.body, [&](const Node& user) {
     for (const Value x : takes_weights(user.op) ? Values() : user.inputs) {
       const Attribute* value = x && x->producer ? x->producer->attributes.find("value") : nullptr;
@@ -51,8 +51,8 @@ void fit_constants_to_float16(Graph& graph, const Target& target, Diagnostics& d
       Floats changed = values;
       for (double& element : changed) element = fitted(element, values.size() == 1);
       if (changed == values) continue;
-      replacements.emplace(x->producer,
-                           Tensor::from_floats(tensor.dtype(), tensor.shape(), changed));
+      replacements.emplace_back(x->producer,
+                                Tensor::from_floats(tensor.dtype(), tensor.shape(), changed));
       if (!changes_arithmetic(values, user)) continue;
       diagnostics.note(NoteKind::Overflow,
                        cat("the target ", target.name, " computes in float16, which cannot hold ",

@@ -67,6 +67,7 @@ Dims with_rank(Dims shape, int64_t rank) {
 // The first `count` operands broadcast to the result.
 Values broadcasting(Builder& b, const Node& node, size_t count) {
   std::vector<Dims> shapes;
+  shapes.reserve(count + 1);
   for (size_t index = 0; index < count; ++index) {
     shapes.push_back(with_rank(node.input(index).shape(), node.output().rank()));
   }

@@ -22,7 +22,7 @@ struct VectorOf {
 template <int kCount>
 using Lanes = typename VectorOf<float, kCount>::Type;
 template <typename V>
-constexpr int kLanes = sizeof(V) / sizeof(float);
+constexpr int kLanes = sizeof(V) / sizeof(float);  // NOLINT(bugprone-sizeof-expression)
 
 // Nothing smaller is divided by.
 constexpr float kSmallestScale = 0x1p-100F;

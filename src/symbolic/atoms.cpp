@@ -161,6 +161,7 @@ Dim floor_div(const Dim& a, const Dim& b) {
   if (b.is_static() && b.value() > 0) return divide_by_positive(a, b.value());
   if (b.is_static() && b.value() > Interval::kMin) return floor_div(-a, -b);
   if (const std::optional<Dim> exact = exact_quotient(a, b)) return *exact;
+  if (known_le(b, a) && known_lt(a - b, b)) return 1;  // as in the length of range(0, n, n)
   return make_atom(Kind::FloorDiv, {a, b}, floor_div(a.range(), b.range()),
                    example_of(floor_div, a, b));
 }

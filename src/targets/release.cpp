@@ -12,7 +12,8 @@ std::optional<Release> Release::parse(std::string_view text) {
   std::vector<int> numbers;
   for (const std::string_view word : split_text(text, '.')) {
     const char* last = word.data() + word.size();
-    const auto [end, error] = std::from_chars(word.data(), last, numbers.emplace_back());
+    const auto [end, error] =
+        std::from_chars(word.data(), word.data() + word.size(), numbers.emplace_back());
     if (error != std::errc() || end != last || numbers.back() < 0) return std::nullopt;
   }
   if (numbers.empty()) return std::nullopt;

@@ -68,6 +68,14 @@ def test_an_axis_that_cannot_stay_dynamic_is_refused(function):
     assert "test_capture.py" in message
 
 
+def test_a_loop_in_steps_of_the_whole_axis_runs_once():
+    def chunks(x):
+        length = x.shape[0]
+        return torch.cat([x[start : start + length] * 2 for start in range(0, length, length)])
+
+    check(chunks, rows(3, 1, 900), dynamic=BATCH)
+
+
 def test_an_automatic_axis_may_be_static():
     model = nn.Linear(4, 2).eval()
     program = check(model, rows(1, 5), dynamic={0: {0: Dim.AUTO, 1: Dim.AUTO}})

@@ -154,6 +154,22 @@ def symbol_of(size: Any) -> Any:
     return size.node._expr
 
 
+def example_of(env: Any, symbol: Any) -> Any:
+    """None for a size that depends on the data. torch 2.9 has the older name."""
+    return (env.backed_var_to_val if hasattr(env, "backed_var_to_val") else env.var_to_val).get(
+        symbol
+    )
+
+
+def given_name(env: Any, symbol: Any) -> str:
+    """The name of the `Dim` that a symbol stands for, or else its own."""
+    name: str = symbol.name
+    for source in env.var_to_sources.get(symbol, ()):
+        key = source.name() if callable(source.name) else source.name  # a method in torch 2.9
+        name = env.source_name_to_debug_name.get(key, name)
+    return name
+
+
 def always_holds(condition: Any, ranges: Mapping[Any, tuple[int, int | None]]) -> bool:
     """For a sympy condition, given the lowest and highest value of each symbol."""
     from torch.utils._sympy.numbers import int_oo

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import sympy
 
 from .._inputs.axes import Axis
+from . import internals
 from .exporting import Capture
 
 
@@ -86,12 +87,10 @@ class SizeNames:
     def _add_symbol(self, symbol: Any, env: Any) -> None:
         bounds = env.var_to_range.get(symbol)
         low, high = (_finite(bounds.lower), _finite(bounds.upper)) if bounds else (None, None)
-        example = env.backed_var_to_val.get(symbol)
+        example = internals.example_of(env, symbol)
         if example is not None and low is not None and low <= 2:
             low = min(low, 0)
-        name = symbol.name
-        for source in env.var_to_sources.get(symbol, ()):
-            name = env.source_name_to_debug_name.get(source.name, name)
+        name = internals.given_name(env, symbol)
         name = name if name.isidentifier() else symbol.name
         self.symbols[symbol.name] = Symbol(
             name, low, high, None if example is None else int(example)

@@ -18,7 +18,7 @@ int64_t groups_cut(const std::vector<Side>& sides, const Groups& groups) {
 
 TEST(MinCut, NoOtherPlacingCutsFewerGroups) {
   constexpr size_t kFree = 7;
-  std::mt19937 random(0);
+  std::mt19937 random(0);  // NOLINT(bugprone-random-generator-seed)
   for (int round = 0; round < 100; ++round) {
     std::vector<Side> sides(kFree, Side::Free);
     sides.insert(sides.end(), {Side::Wide, Side::Wide, Side::Narrow, Side::Narrow});
