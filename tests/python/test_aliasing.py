@@ -26,6 +26,22 @@ def test_random_programs_are_right_or_refused():
     assert sum(word == "right" for word, _ in verdicts.values()) >= 95
 
 
+@pytest.mark.parametrize(
+    "same",
+    [
+        lambda y: torch.broadcast_tensors(y[:1], y)[1],
+        lambda y: torch.atleast_2d([y[0], y])[1],
+    ],
+)
+def test_a_member_of_a_list_that_comes_back_is_the_same_tensor(same):
+    def program(x):
+        y = x * 2
+        same(y).unsqueeze_(0)
+        return y[..., -1], y.dim() * x
+
+    check(program, inputs((3, 4), (2, 4)), dynamic=ROWS)
+
+
 def test_a_write_to_one_element_of_an_expand_reaches_every_copy():
     def program(x):
         y = x * 2

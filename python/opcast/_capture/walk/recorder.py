@@ -336,10 +336,19 @@ class Recorder:
             return args[0]
         is_meta = getattr(kwargs.get("device"), "type", "") == "meta"
         if not (operator.may_compute and operands.are_known() and _is_small(result)) or is_meta:
-            return self._follow_views(self.wrap(result, operands.device()), args[:1])
+            value = self._follow_views(self.wrap(result, operands.device()), args[:1])
+            return self._as_operands(value, operands.traced) if type(first) is list else value
         with internals.computing():
             value = op(*args, **kwargs)
             return self._adopt(value, result, [entry.tensor for entry in operands.real])
+
+    def _as_operands(self, value: Any, operands: list[Traced]) -> Any:
+        """An op on a list may hand back its members, and a later `t_()` changes both names."""
+        if type(value) is list:
+            return [self._as_operands(item, operands) for item in value]
+        is_same = self.decisions.tape.is_same
+        same = (each for each in operands if type(value) is Traced and is_same(each.ref, value.ref))
+        return next(same, value)
 
     def _adopt(self, value: Any, result: Any, operands: list[torch.Tensor]) -> Any:
         if isinstance(value, list | tuple):
