@@ -17,12 +17,13 @@ namespace {
 void check_boundary_value(Value x, const std::string& what, const Target& target,
                           Diagnostics& diagnostics) {
   const auto refuse = [&](const std::string& limit, std::string advice) {
-    diagnostics.refuse({x->producer != nullptr ? x->producer->origin : nullptr, to_string(x.type()),
-                        cat("the target ", target.name, " ", limit, ", which ", what, " breaks"),
-                        std::move(advice)});
+    diagnostics.refuse(
+        {x->producer != nullptr ? x->producer->origin : nullptr, to_string(x.type()),
+         cat("the target ", target.name, " ", limit, ", a limit which ", what, " breaks"),
+         std::move(advice)});
   };
   if (!(target.dtypes | target.boundary_dtypes).has(x.dtype())) {
-    refuse(cat("has no ", x.dtype(), ", a limit"), "give the model another dtype there");
+    refuse(cat("has no ", x.dtype()), "give the model another dtype there");
   } else if (target.highest_rank && x.rank() > *target.highest_rank) {
     refuse(cat("takes at most ", *target.highest_rank, " axes"), "merge some axes in the model");
   } else if (target.static_shapes && !is_static(x.shape())) {

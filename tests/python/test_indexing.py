@@ -94,6 +94,7 @@ def test_sizes_that_depend_on_the_data():
             x.masked_scatter(mask, x.flip(0)),
             torch.where(mask),
             torch.nonzero_static(mask, size=4),
+            torch.nonzero_static(x[x[:, 0] > 0][:, None].relu(), size=x.shape[0], fill_value=7),
             x.repeat_interleave(counts, 1),
             F.one_hot(counts, 4),
         )

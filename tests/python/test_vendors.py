@@ -95,6 +95,15 @@ CALLS = {
         lambda: (randn(2, 6, 6, 4),),
     ),
     "loop": (torch.special.hermite_polynomial_h, lambda: (randn(5), torch.arange(5.0))),
+    "to_no_axis": (lambda x: x.reshape(()) * 2, lambda: (randn(1, 1),)),
+    "fixed_count_of_nonzeros": (
+        lambda x: (torch.nonzero_static(x > 1, size=5), torch.nonzero_static(x > 2, size=20)),
+        lambda: (with_ties(2, 3, 4),),
+    ),
+    "density_of_large_cells": (
+        lambda x: torch.histogramdd(x, [1] * 5, range=[-8.0, 8.0] * 5, density=True).hist,
+        lambda: (randn(6, 5),),
+    ),
     "halved_count": (
         lambda x: (x > 0).sum(1).div(2, rounding_mode="trunc"),
         lambda: (torch.ones(8, 8).tril(),),
@@ -110,6 +119,11 @@ def test_a_call_that_a_toolchain_stumbles_on_is_rewritten(target, name):
         assert "Loop" in refusal(function, inputs(), target=target)
     else:
         assert_right(target, function, inputs())
+
+
+def test_incomplete_gamma_keeps_its_digits_without_float64():
+    orders = torch.logspace(0.5, 3.5, 500)
+    assert_right("tensorrt", torch.igammac, (orders, orders + orders.sqrt() * randn(500)))
 
 
 @pytest.mark.parametrize("target", VENDORS)

@@ -52,14 +52,27 @@ Value erfcx_of_magnitude(Value x) {
   return approximation("erfcx", 1.0 - 8.0 / (size + 4)) * 0.5 / (size + 0.5);
 }
 
+// What Stirling's formula leaves of the logarithm of gamma.
+Value stirling_tail(Value x) {
+  return bernoulli_series(x, [](double n) { return 1 / (n * (n - 1)); }) / x;
+}
+
 Value log_gamma_of_positive(Value x) {
   const Value tiny = less(x, 1);
   const Value z = where(tiny, x + 1, x);
   const Value zeros = where(tiny, x * (x - 1), (x - 1) * (x - 2));
   const Value near = approximation("lgamma", log(z)) * zeros - where(tiny, log(x), 0);
-  const Value tail = bernoulli_series(x, [](double n) { return 1 / (n * (n - 1)); }) / x;
-  const Value far = (x - 0.5) * (log(x) - 1) + (std::log(2 * kPi) / 2 - 0.5) + tail;
+  const Value far = (x - 0.5) * (log(x) - 1) + (std::log(2 * kPi) / 2 - 0.5) + stirling_tail(x);
   return where(less(x, kFar), near, far);
+}
+
+// x^a e^-x / gamma(a). For a large `a` its logarithm is a small difference of large terms, which
+// Stirling's formula cancels beforehand. That keeps the digits on a target without float64.
+Value gamma_density_factor(Value a, Value x) {
+  const Value excess = (x - a) / a;
+  const Value log_ratio = where(less(excess, -0.5), log(x / a), log_one_plus(excess));
+  const Value far = a * (log_ratio - excess) + log(a / (2 * kPi)) / 2 - stirling_tail(a);
+  return exp(where(less(a, kFar), a * log(x) - x - log_gamma_of_positive(a), far));
 }
 
 // Euler-Maclaurin summation.
@@ -81,7 +94,6 @@ Value zeta_of_positive(Value s, Value q) {
 // Multiplies or adds until no element changes by more than `tolerance` of itself.
 Value converged(const Values& start, double tolerance, const IterationStep& step) {
   Builder& b = start[0].builder();
-  // A target that narrows float64 may never come within the tolerance.
   const Value most_steps = b.integer(1 << 15);
   return loop(b, most_steps, b.integer(1, DType::Bool), start, [&](Value index, const Values& now) {
     const Values next = step(cast(index + 1, now[0].dtype()), now);
@@ -164,11 +176,11 @@ Value hurwitz_zeta(Value s, Value q) {
 Value incomplete_gamma(Value a, Value x, bool upper) {
   const DType dtype = x.dtype();
   const Dims shape = broadcast_shapes(a.shape(), x.shape());
-  // The common factor is a small difference of large logarithms, too small for float32.
+  // The sums take hundreds of terms, whose rounding errors add up.
   a = expand(cast(a, DType::F64), shape);
   x = expand(cast(x, DType::F64), shape);
   if (x.numel() == 0) return cast(x, dtype);
-  const Value factor = exp(a * log(x) - x - log_gamma_of_positive(a));
+  const Value factor = gamma_density_factor(a, x);
   const Value ordinary = logical_and(logical_and(greater(a, 0), greater(x, 0)), is_finite(a + x));
   const Value by_series = less(x, a + 1);
   constexpr double kTolerance = 1e-14;
@@ -181,20 +193,19 @@ Value incomplete_gamma(Value a, Value x, bool upper) {
         const Value term = now[1] * low / (order + n);
         return Values{now[0] + term, term};
       });
-  // Legendre's continued fraction, by Lentz's ratios of successive numerators and denominators.
+  // Legendre's continued fraction, as Steed's sum. A product of ratios would drift in float32.
   const Value by_fraction = logical_and(ordinary, logical_not(by_series));
   const Value shape_parameter = where(by_fraction, a, 1);
   const Value first = where(by_fraction, x - a + 1, 2);
-  const Values start = {first, first, full_like(first, 0)};
+  const Values start(3, 1.0 / first);
   const Value fraction = converged(start, kTolerance, [&](Value n, const Values& now) {
-    const Value numerator = n * (shape_parameter - n);
-    const Value denominator = first + n * 2;
-    const Value ahead = denominator + numerator / now[1];
-    const Value behind = 1.0 / (denominator + numerator * now[2]);
-    return Values{now[0] * ahead * behind, ahead, behind};
+    const Value carried = n * (shape_parameter - n) * now[2];
+    const Value ratio = 1.0 / (first + n * 2 + carried);
+    const Value term = -carried * ratio * now[1];
+    return Values{now[0] + term, term, ratio};
   });
 
-  const Value direct = factor * where(by_series, series, 1.0 / fraction);
+  const Value direct = factor * where(by_series, series, fraction);
   const Value general = where(upper ? by_series : logical_not(by_series), 1.0 - direct, direct);
   const Value limit = cast(upper ? less(x, a) : greater(x, a), DType::F64);
   const Value defined = logical_and(greater_equal(minimum(a, x), 0), not_equal(a, x));

@@ -117,7 +117,6 @@ Args histogram(const Call& c, const Values& coordinates, const Args& bins) {
   require(range.empty() || range.size() == 2 * bins.size(), "each axis needs two bounds");
   Value weights = c.has("weight") ? flatten(c.tensor("weight")) : full_like(coordinates[0], 1);
   Value cell = c.builder().integer(0);
-  Value volume = Operand(1).like(weights);
   Dims shape;
   Values all_edges;
   for (size_t i = 0; i < bins.size(); ++i) {
@@ -128,12 +127,21 @@ Args histogram(const Call& c, const Values& coordinates, const Args& bins) {
     const Dim count = edges.dim(0) - 1;
     weights = where(is_within(x, {select(edges, 0, 0), select(edges, 0, count)}), weights, 0);
     cell = cell * count + clamp(insertion_points(edges, x, true) - 1, 0, count - 1);
-    volume = unsqueeze(volume, {-1}) * (narrow(edges, 0, 1, count) - narrow(edges, 0, 0, count));
     shape.push_back(count);
     all_edges.push_back(edges);
   }
   const Value counts = reshape(tally(cell, weights, product(shape)), shape);
-  return {c.flag("density") ? counts / sum_all(counts) / volume : counts, all_edges};
+  if (!c.flag("density")) return {counts, all_edges};
+  // One width at a time, since a cell's volume soon overflows a half type.
+  Value density = counts / sum_all(counts);
+  for (int64_t axis = 0; axis < counts.rank(); ++axis) {
+    const Value edges = all_edges[axis];
+    Dims along(counts.rank() - axis, 1);
+    along[0] = shape[axis];
+    const Value widths = narrow(edges, 0, 1, along[0]) - narrow(edges, 0, 0, along[0]);
+    density = density / reshape(widths, along);
+  }
+  return {density, all_edges};
 }
 
 Args histogram_of_points(const Call& c) {

@@ -53,12 +53,28 @@ Value nonzero(Value x) {
   return narrow(swap_axes(table, 0, 1), 1, 0, x.rank());
 }
 
+// Users call this for targets where no size may depend on the data, so it avoids NonZero.
 Arg lower_nonzero_static(const Call& c) {
+  Builder& b = c.builder();
+  const Value x = c.self();
   const Dim size = c["size"].dim();
-  const int64_t rank = c.self().rank();
-  const Value filler = full(c.builder(), {size, rank}, c["fill_value"].dim(), DType::I64);
-  if (rank == 0) return filler;
-  return narrow(concat({nonzero(c.self()), filler}, 0), 0, 0, size);
+  const Dim filler = c["fill_value"].dim();
+  if (x.rank() == 0 || x.numel() == 0 || size == 0) {
+    return full(b, {size, x.rank()}, filler, DType::I64);
+  }
+  // Zeros, and the elements for which there is no room, all write to one spare place at the end.
+  const Value is_set = cast(flatten(x), DType::Bool);
+  const Value places = where(is_set, minimum(cumsum(cast(is_set, DType::I64), 0) - 1, size), size);
+  const Value written =
+      scatter_elements(full(b, {size + 1}, -1, DType::I64), places, iota(b, x.numel()), 0);
+  const Value positions = unsqueeze(narrow(written, 0, 0, size), {1});
+  Values coordinates(static_cast<size_t>(x.rank()), positions);
+  for (int64_t axis = x.rank() - 1; axis > 0; --axis) {
+    const Dim length = max(x.dim(axis), 1);
+    coordinates[axis - 1] = coordinates[axis] / length;
+    coordinates[axis] = coordinates[axis] - coordinates[axis - 1] * length;
+  }
+  return where(less(positions, 0), filler, concat(coordinates, 1));
 }
 
 Arg lower_one_hot(const Call& c) {

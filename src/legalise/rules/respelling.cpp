@@ -72,6 +72,14 @@ Values reshape_by_constant(const Rejected& at) {
   return unknown <= 1 ? Values{reshaped(x, asked, at.type().shape)} : Values();
 }
 
+// The shape of a 0-d tensor is an empty operand, which some targets reject.
+Values reshape_by_squeeze(const Rejected& at) {
+  const Value x = at.input(0);
+  if (at.cause != Cause::Form || !at.type().shape.empty()) return {};
+  if (x.rank() == 0 || x.numel() != 1) return {};
+  return {squeeze(x, axis_range(0, x.rank()))};
+}
+
 }  // namespace
 
 void add_respelling_rewrites(LegalRewrites& rewrites) {
@@ -79,6 +87,7 @@ void add_respelling_rewrites(LegalRewrites& rewrites) {
   rewrites.add(Op::Shape, Tier::Respell, part_of_shape);
   rewrites.add(Op::Reshape, Tier::Respell, reshape_without_zeros);
   rewrites.add(Op::Reshape, Tier::Decompose, reshape_by_constant);
+  rewrites.add(Op::Reshape, Tier::Decompose, reshape_by_squeeze);
   rewrites.add({Op::Squeeze, Op::Unsqueeze, Op::Flatten}, Tier::Decompose, by_reshape);
 }
 
