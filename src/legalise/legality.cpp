@@ -115,6 +115,12 @@ bool is_plain_loop(const Node& loop) {
   return !counts && std::all_of(carried, carried + std::ssize(body.parameters) - 2, is_plain);
 }
 
+bool is_plain_if(const Node& node) {
+  return std::ranges::all_of(node.regions, [](const Region& side) {
+    return std::ranges::none_of(side.results, [](Value x) { return x.constant() != nullptr; });
+  });
+}
+
 // Whether `x` has just been filled in places with an infinity, which may then make up a whole row.
 bool is_masked(Value x) {
   while (x->producer != nullptr && (x->producer->op == Op::Neg || x->producer->op == Op::Transpose))
@@ -214,6 +220,7 @@ Avoided Legality::avoided(const Node& node) const {
   OnnxNode spelled = spell(node, opset_);
   if (order_of_ties_matters(node)) spelled.attributes.set("ties", 1);
   if (node.op == Op::Loop && is_plain_loop(node)) spelled.attributes.set("plain", 1);
+  if (node.op == Op::If && is_plain_if(node)) spelled.attributes.set("plain", 1);
   if (node.op == Op::Softmax && is_masked(node.input(0))) spelled.attributes.set("masked", 1);
   return find_avoided(spelled, target_, opset_);
 }

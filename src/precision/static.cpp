@@ -266,7 +266,7 @@ class StaticQuantiser {
     if (found == plans_.end()) return std::nullopt;
     const Plan& plan = found->second;
     if (!plan.factors.empty()) node.inputs[0] = divided_by_channel(node.inputs[0], plan.factors);
-    for (const auto [operand, number] : plan.operands) {
+    for (const auto& [operand, number] : plan.operands) {
       node.inputs[operand] = rounded(node.inputs[operand], number);
     }
     for (const auto [layer, stored] : plan.uses) {

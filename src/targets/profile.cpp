@@ -125,6 +125,7 @@ class ProfileReader {
                                 "quantized_dtypes",
                                 "saturates_int8_products",
                                 "slow_inner_gather",
+                                "checks_both_branches",
                                 "packed_heads",
                                 "domains",
                                 "quantized_forms",
@@ -220,6 +221,7 @@ class ProfileReader {
     limits_.narrows_int64 = flag(file, "narrows_int64", false);
     limits_.negative_indices = flag(file, "negative_indices", false);
     limits_.slow_inner_gather = flag(file, "slow_inner_gather", false);
+    limits_.checks_both_branches = flag(file, "checks_both_branches", false);
     limits_.saturates_int8_products = flag(file, "saturates_int8_products", false);
     limits_.packed_heads = flag(file, "packed_heads", false);
     for (const toml::node* name : list(file, "domains")) limits_.domains.push_back(text(*name));

@@ -29,7 +29,8 @@ class Target {
   bool negative_indices = false;  // whether Gather and Scatter take them below opset 11 too
   // Whether sums of uint8 by int8 products can saturate, so that weights have to be uint8.
   bool saturates_int8_products = false;
-  bool slow_inner_gather = false;  // whether Gather on the last axis is much slower than Resize
+  bool slow_inner_gather = false;     // whether Gather on the last axis is much slower than Resize
+  bool checks_both_branches = false;  // whether sizes must fit on the side that does not run
   // Whether Attention and RotaryEmbedding take three axes, with the heads packed into the last.
   bool packed_heads = false;
   std::vector<std::string> domains;  // whose ops it runs besides ONNX's, such as "com.microsoft"

@@ -121,6 +121,48 @@ def test_a_call_that_a_toolchain_stumbles_on_is_rewritten(target, name):
         assert_right(target, function, inputs())
 
 
+TABLE, KERNEL = randn(1, 5, 4), randn(4, 4, 4)
+# Each fits only where the length is 5.
+ONE_SIDED = {
+    "add": lambda x: x + TABLE,
+    "empty_slice": lambda x: x * x[:, 4:5],
+    "cat": lambda x: torch.cat([x, TABLE]),
+    "matmul": lambda x: x.mT @ TABLE,
+    "reshape": lambda x: x.reshape(2, -1, 10),
+    "split": lambda x: x.split([2, 3], 1)[1],
+    "topk": lambda x: x.topk(3, 1).values,
+    "conv": lambda x: F.conv1d(x.mT, KERNEL),
+}
+
+
+@pytest.mark.parametrize("name", ONE_SIDED)
+def test_tensorrt_builds_at_a_size_that_only_the_other_branch_takes(name):
+    def model(x):
+        return ONE_SIDED[name](x) if x.shape[1] == 5 else x * 2
+
+    inputs = [(randn(2, length, 4),) for length in (5, 2, 7)]
+    assert_right("tensorrt", model, *inputs, dynamic_shapes=({1: "length"},))
+
+
+def test_opencv_keeps_a_constant_that_a_branch_returns():
+    def model(x):
+        table, factor = (TABLE, 3) if x.sum() > 0 else (x[:1], x.shape[1])
+        return table * 2, x * factor
+
+    inputs = [(torch.rand(2, 6, 4) * sign,) for sign in (1, 1, -1, 1)]
+    assert_right("opencv", model, *inputs, dynamic_shapes=({1: "length"},))
+
+
+def test_qnn_normalises_a_residual_sum_with_positions_in_every_row():
+    positions, line, norm = randn(16, 32), nn.Linear(32, 32), nn.LayerNorm(32)
+
+    def model(x):
+        x = x + positions
+        return norm(x + line(x.tanh()))
+
+    assert_right("qnn", model, (randn(2, 16, 32),))
+
+
 def test_incomplete_gamma_keeps_its_digits_without_float64():
     orders = torch.logspace(0.5, 3.5, 500)
     assert_right("tensorrt", torch.igammac, (orders, orders + orders.sqrt() * randn(500)))
