@@ -117,7 +117,8 @@ bool is_plain_loop(const Node& loop) {
 
 bool is_plain_if(const Node& node) {
   return std::ranges::all_of(node.regions, [](const Region& side) {
-    return std::ranges::none_of(side.results, [](Value x) { return x.constant() != nullptr; });
+    return std::ranges::none_of(side.results,
+                                [](Value x) { return x.constant() != nullptr && x.numel() != 0; });
   });
 }
 

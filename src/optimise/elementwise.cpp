@@ -66,6 +66,16 @@ Value compare_positions(const Node& node) {
                    y.shape());
 }
 
+// Python's `max` of two integers only picks one. TensorRT takes a size from Where, but not from If.
+Value choose_without_branching(const Node& node) {
+  const Value y = node.output();
+  if (y.type().kind != Type::Kind::Tensor || y.rank() != 0 || y.dtype() != DType::I64) return {};
+  const Region& yes = node.regions.at(0);
+  const Region& no = node.regions.at(1);
+  if (!yes.nodes.empty() || !no.nodes.empty()) return {};
+  return where(reshape(node.input(0), {}), yes.results.at(0), no.results.at(0));
+}
+
 // Computing before repeating is less work, and often the op's own broadcasting is all it takes.
 Value postpone_expand(const Node& node) {
   const Dims& shape = node.output().shape();

@@ -49,6 +49,8 @@ Value rewrite_by_op(const Node& node, const Survey& survey) {
     case Op::Equal:
     case Op::Where:
       return simplify_logic(node);
+    case Op::If:
+      return choose_without_branching(node);
     case Op::Conv:
       return fold_padding_into_conv(node);
     case Op::Attention:

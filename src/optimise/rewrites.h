@@ -23,6 +23,7 @@ Value simplify_cast(const Node& node);
 Value simplify_logic(const Node& node);
 Value compare_positions(const Node& node);
 Value postpone_expand(const Node& node);
+Value choose_without_branching(const Node& node);
 
 // weights.cpp: constant factors and offsets go into the weights before them.
 Value fold_batch_norm(const Node& node, const Survey& survey);

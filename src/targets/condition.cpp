@@ -140,7 +140,8 @@ bool holds_whole_numbers(const Tensor* constant) {
          std::ranges::all_of(constant->floats(), [](double x) { return x == std::floor(x); });
 }
 
-// Whether `x` depends on the elements of an input, other than one that could itself hold sizes.
+// Whether `x` depends on the elements of an If's or a Loop's result, or on those of an input other
+// than one that could itself hold sizes.
 bool is_computed_from_data(Value x) {
   std::unordered_set<const ValueInfo*> seen;
   for (Values pending = {x}; !pending.empty();) {
@@ -149,6 +150,7 @@ bool is_computed_from_data(Value x) {
     if (!each || !seen.insert(each.get()).second) continue;
     if (const Node* node = each->producer) {
       if (node->op == Op::Shape) continue;
+      if (!node->regions.empty()) return true;
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
     } else if (!is_integer(each.dtype()) || each.rank() > 1 ||
                !known_le(each.numel(), kMostToRead)) {

@@ -104,6 +104,14 @@ CALLS = {
         lambda x: torch.histogramdd(x, [1] * 5, range=[-8.0, 8.0] * 5, density=True).hist,
         lambda: (randn(6, 5),),
     ),
+    "outer_product_of_integers": (
+        lambda m: (m[:, None] * m[:, :, None]).float(),
+        lambda: (torch.randint(5, (2, 9)),),
+    ),
+    "spectra": (
+        lambda x: (torch.fft.fft2(x).real, torch.fft.rfft(x).imag, torch.fft.ifft(x, dim=0).real),
+        lambda: (randn(4, 8, 16),),
+    ),
     "halved_count": (
         lambda x: (x > 0).sum(1).div(2, rounding_mode="trunc"),
         lambda: (torch.ones(8, 8).tril(),),
@@ -144,6 +152,24 @@ def test_tensorrt_builds_at_a_size_that_only_the_other_branch_takes(name):
     assert_right("tensorrt", model, *inputs, dynamic_shapes=({1: "length"},))
 
 
+def test_tensorrt_pads_by_the_larger_of_two_tensors():
+    def model(x):
+        excess = torch.tensor(x.shape[1]) - 4
+        return F.pad(x, (0, max(excess, torch.tensor(2))))
+
+    assert_right("tensorrt", model, (randn(2, 5),), (randn(2, 9),), dynamic_shapes=({1: "n"},))
+
+
+def test_openvino_counts_up_to_a_size_in_floats():
+    def model(x):
+        n = x.shape[0]
+        bounds = [(0.5, n), (n, -n, -1.0), (-1.25, n, 3), (n, -0.5, -2), (n, 20.5, 4.0)]
+        return [torch.arange(*each) for each in bounds]
+
+    inputs = [(randn(n),) for n in (5, 1, 2, 6, 7, 20)]
+    assert_right("openvino", model, *inputs, dynamic_shapes=({0: "n"},))
+
+
 def test_opencv_keeps_a_constant_that_a_branch_returns():
     def model(x):
         table, factor = (TABLE, 3) if x.sum() > 0 else (x[:1], x.shape[1])
@@ -158,7 +184,9 @@ def test_qnn_normalises_a_residual_sum_with_positions_in_every_row():
 
     def model(x):
         x = x + positions
-        return norm(x + line(x.tanh()))
+        for _ in range(3):
+            x = x + line(norm(x))
+        return norm(x)
 
     assert_right("qnn", model, (randn(2, 16, 32),))
 

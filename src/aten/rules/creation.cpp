@@ -58,6 +58,27 @@ Value progression(Builder& b, const Arg& start, const Arg& step, const Dim& coun
               dtype);
 }
 
+// The count of an arange from or to a size, in integers, since many targets lack float64.
+std::optional<Dim> whole_step_count(const Arg& start, const Arg& end, const Arg& step) {
+  const auto is_multiple_of = [](const Arg& x, double unit) {
+    return x.is_constant_number() && std::abs(x.number()) < 1e9 && std::fmod(x.number(), unit) == 0;
+  };
+  // PyTorch's subtraction in float64 is exact for such bounds.
+  const auto is_exact = [&](const Arg& x) {
+    return x.is(Arg::Kind::Int) || is_multiple_of(x, 0x1p-10);
+  };
+  if (!is_exact(start) || !is_exact(end) || !is_multiple_of(step, 1) || step.number() == 0) {
+    return std::nullopt;
+  }
+  const int64_t sign = step.number() > 0 ? 1 : -1;
+  const auto rounded_up = [](const Arg& x, int64_t factor) {
+    if (x.is(Arg::Kind::Int)) return x.dim() * factor;
+    return Dim(static_cast<int64_t>(std::ceil(x.number() * static_cast<double>(factor))));
+  };
+  const auto stride = static_cast<int64_t>(std::abs(step.number()));
+  return max(floor_div(rounded_up(end, sign) + rounded_up(start, -sign) + (stride - 1), stride), 0);
+}
+
 // ceil((end - start) / step), or floor(...) + 1 if the end is `inclusive`.
 Dim step_count(Builder& b, const Arg& start, const Arg& end, const Arg& step, bool inclusive) {
   if (start.is_constant_number() && end.is_constant_number() && step.is_constant_number()) {
@@ -65,6 +86,8 @@ Dim step_count(Builder& b, const Arg& start, const Arg& end, const Arg& step, bo
     require(steps >= 0 && steps < 1e18, "the step does not lead from the start to the end");
     return static_cast<int64_t>(inclusive ? std::floor(steps) + 1 : std::ceil(steps));
   }
+  if (const auto count = inclusive ? std::nullopt : whole_step_count(start, end, step))
+    return *count;
   const auto real = [&](const Arg& number) { return to_tensor(b, number, DType::F64); };
   const Value steps = (real(end) - real(start)) / real(step);
   const Value whole = cast(steps, DType::I64);

@@ -45,6 +45,23 @@ Values as_short_matrix_product(const Rejected& at) {
   return as_matrix_product(at);
 }
 
+// The whole spectrum of a batch of signals is the form that every kernel has.
+Values on_a_batch_of_signals(const Rejected& at) {
+  const auto axis = at.input(2) ? constant_number(at.input(2)) : std::nullopt;
+  if (at.cause != Cause::Form || !axis || at.input(1)) return {};
+  const int64_t position = wrap_axis(static_cast<int64_t>(*axis), at.input(0).rank());
+  const int64_t inverse = at.attributes().int_or("inverse", 0);
+  if (inverse != 0 && at.attributes().int_or("onesided", 0) != 0) return {};
+  const Value x = move_axis(at.input(0), position, -2);
+  Dims shape(x.shape().begin(), x.shape().end() - 2);
+  const Value signals = reshape(x, {product(shape), x.dim(-2), x.dim(-1)});
+  const Value spectra = emit(Op::DFT, {signals, Value(), at.b.integer(1)}, {{"inverse", inverse}},
+                             {x.dtype(), {signals.dim(0), signals.dim(1), 2}});
+  const Dim& bins = at.type().shape[position];
+  shape.insert(shape.end(), {bins, Dim(2)});
+  return {move_axis(reshape(narrow(spectra, 1, 0, bins), shape), -2, position)};
+}
+
 Values in_float64(const Rejected& at) {
   if (at.type().dtype == DType::F64 || !at.has(Op::DFT, DType::F64)) return {};
   Values inputs = at.node.inputs;
@@ -56,6 +73,7 @@ Values in_float64(const Rejected& at) {
 }  // namespace
 
 void add_fourier_rewrites(LegalRewrites& rewrites) {
+  rewrites.add(Op::DFT, Tier::Respell, on_a_batch_of_signals);
   rewrites.add(Op::DFT, Tier::Decompose, as_short_matrix_product);
   rewrites.add(Op::DFT, Tier::Decompose, in_float64);
   rewrites.add(Op::DFT, Tier::Detour, as_matrix_product);
