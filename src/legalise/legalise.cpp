@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "legalise/branch_copies.h"
 #include "legalise/branch_sizes.h"
 #include "legalise/dense_groups.h"
 #include "legalise/float_quantization.h"
@@ -169,6 +170,9 @@ void legalise(Graph& graph, const Target& target, int opset, Diagnostics& diagno
   rewrite_illegal_nodes(graph, legality, diagnostics);
   if (diagnostics.refusals.size() > earlier_refusals) return;
   if (target.checks_both_branches && fit_sizes_in_branches(graph, diagnostics)) {
+    rewrite_illegal_nodes(graph, legality, diagnostics);
+  }
+  if (target.overwrites_in_branches && copy_into_branches(graph, diagnostics)) {
     rewrite_illegal_nodes(graph, legality, diagnostics);
   }
   if (fence_avoided_results(graph, legality, diagnostics)) {

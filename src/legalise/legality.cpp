@@ -115,11 +115,9 @@ bool is_plain_loop(const Node& loop) {
   return !counts && std::all_of(carried, carried + std::ssize(body.parameters) - 2, is_plain);
 }
 
+// Its two sides give results of the same shapes.
 bool is_plain_if(const Node& node) {
-  return std::ranges::all_of(node.regions, [](const Region& side) {
-    return std::ranges::none_of(side.results,
-                                [](Value x) { return x.constant() != nullptr && x.numel() != 0; });
-  });
+  return types_of(node.regions.at(0).results) == types_of(node.regions.at(1).results);
 }
 
 // Whether `x` has just been filled in places with an infinity, which may then make up a whole row.

@@ -21,9 +21,9 @@ constexpr int64_t kMostToRead = 64;
 constexpr std::string_view kOperand = "input";
 constexpr std::string_view kAxis = "dim";
 constexpr auto kProperties = std::to_array<std::string_view>(
-    {"opset",  "op",    "inputs",  "outputs",  "lopsided",  "dtype",    "rank",  "size",
-     "length", "value", "dynamic", "constant", "broadcast", "outgrows", "inset", "inner",
-     "whole",  "ties",  "data",    "scans",    "plain",     "masked",   "sizes", "fence"});
+    {"opset", "op",      "inputs",   "outputs",   "lopsided", "dtype", "rank",  "size",  "length",
+     "value", "dynamic", "constant", "broadcast", "outgrows", "inset", "inner", "whole", "ties",
+     "data",  "scans",   "plain",    "masked",    "sizes",    "fence", "floats"});
 
 std::optional<int64_t> whole_number(std::string_view word) {
   int64_t number = 0;
@@ -140,25 +140,28 @@ bool holds_whole_numbers(const Tensor* constant) {
          std::ranges::all_of(constant->floats(), [](double x) { return x == std::floor(x); });
 }
 
-// Whether `x` depends on the elements of an If's or a Loop's result, or on those of an input other
-// than one that could itself hold sizes.
-bool is_computed_from_data(Value x) {
+// Whether `x` or a value that it is computed from is wanted. A Shape ends the search.
+bool comes_from(Value x, bool (*is_wanted)(Value)) {
   std::unordered_set<const ValueInfo*> seen;
   for (Values pending = {x}; !pending.empty();) {
     const Value each = pending.back();
     pending.pop_back();
     if (!each || !seen.insert(each.get()).second) continue;
-    if (const Node* node = each->producer) {
-      if (node->op == Op::Shape) continue;
-      if (!node->regions.empty()) return true;
+    if (is_wanted(each)) return true;
+    if (const Node* node = each->producer; node != nullptr && node->op != Op::Shape) {
       pending.insert(pending.end(), node->inputs.begin(), node->inputs.end());
-    } else if (!is_integer(each.dtype()) || each.rank() > 1 ||
-               !known_le(each.numel(), kMostToRead)) {
-      return true;
     }
   }
   return false;
 }
+
+// The result of an If or a Loop, or an input other than one that could itself hold sizes.
+bool is_data(Value x) {
+  if (x->producer != nullptr) return !x->producer->regions.empty();
+  return !is_integer(x.dtype()) || x.rank() > 1 || !known_le(x.numel(), kMostToRead);
+}
+
+bool holds_floats(Value x) { return is_float(x.dtype()); }
 
 std::optional<Match> compare_tensor(const Place& place, const Term& term) {
   const std::string& property = term.property;
@@ -175,7 +178,8 @@ std::optional<Match> compare_tensor(const Place& place, const Term& term) {
   if (property == "value") return compare_elements(place, term);
   if (property == "dynamic") return is(is_static(shape) ? 0 : 1);
   if (property == "constant") return is(place.constant != nullptr ? 1 : 0);
-  if (property == "data") return is(place.value && is_computed_from_data(place.value) ? 1 : 0);
+  if (property == "data") return is(place.value && comes_from(place.value, is_data) ? 1 : 0);
+  if (property == "floats") return is(place.value && comes_from(place.value, holds_floats) ? 1 : 0);
   if (property == "sizes") return is(place.value && place.value.contents() != nullptr ? 1 : 0);
   if (property == "fence") return is(place.value && is_fence(place.value) ? 1 : 0);
   if (property == "whole") return is(holds_whole_numbers(place.constant) ? 1 : 0);

@@ -126,6 +126,7 @@ class ProfileReader {
                                 "saturates_int8_products",
                                 "slow_inner_gather",
                                 "checks_both_branches",
+                                "overwrites_in_branches",
                                 "packed_heads",
                                 "domains",
                                 "quantized_forms",
@@ -222,6 +223,7 @@ class ProfileReader {
     limits_.negative_indices = flag(file, "negative_indices", false);
     limits_.slow_inner_gather = flag(file, "slow_inner_gather", false);
     limits_.checks_both_branches = flag(file, "checks_both_branches", false);
+    limits_.overwrites_in_branches = flag(file, "overwrites_in_branches", false);
     limits_.saturates_int8_products = flag(file, "saturates_int8_products", false);
     limits_.packed_heads = flag(file, "packed_heads", false);
     for (const toml::node* name : list(file, "domains")) limits_.domains.push_back(text(*name));

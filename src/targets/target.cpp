@@ -169,6 +169,7 @@ Target intersect(const Target& a, const Target& b) {
   both.saturates_int8_products = a.saturates_int8_products || b.saturates_int8_products;
   both.slow_inner_gather = a.slow_inner_gather || b.slow_inner_gather;
   both.checks_both_branches = a.checks_both_branches || b.checks_both_branches;
+  both.overwrites_in_branches = a.overwrites_in_branches || b.overwrites_in_branches;
   both.packed_heads = a.packed_heads && b.packed_heads;
   both.domains = common_items(a.domains, b.domains);
   both.quantized_forms = common_items(a.quantized_forms, b.quantized_forms);

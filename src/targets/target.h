@@ -31,6 +31,7 @@ class Target {
   bool saturates_int8_products = false;
   bool slow_inner_gather = false;     // whether Gather on the last axis is much slower than Resize
   bool checks_both_branches = false;  // whether sizes must fit on the side that does not run
+  bool overwrites_in_branches = false;  // whether a later run spoils what an If viewed or returned
   // Whether Attention and RotaryEmbedding take three axes, with the heads packed into the last.
   bool packed_heads = false;
   std::vector<std::string> domains;  // whose ops it runs besides ONNX's, such as "com.microsoft"

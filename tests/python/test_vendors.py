@@ -9,14 +9,14 @@ import pytest
 import torch
 import torch.nn.functional as F
 from command_line import opcast_command, sample
-from harness import as_array, check, export, op_types, refusal
+from harness import Function, as_array, check, export, op_types, refusal
 from torch import nn, randn
 from vendor_runs import VENDORS, assert_right, judge, runner
 
 import opcast
 from benchmarks import reference_models
 from opcast._run.providers import shape_profile
-from tools.vendors.subjects import live
+from tools.vendors.subjects import live, sweep_models
 
 BATCH_AND_TIME = ({0: "batch", 2: "time"},)
 
@@ -158,6 +158,21 @@ def test_tensorrt_pads_by_the_larger_of_two_tensors():
         return F.pad(x, (0, max(excess, torch.tensor(2))))
 
     assert_right("tensorrt", model, (randn(2, 5),), (randn(2, 9),), dynamic_shapes=({1: "n"},))
+
+
+def test_tensorrt_is_refused_a_change_of_shape_on_a_test_of_sizes_in_floats():
+    def model(x):
+        return x[:, 1:].exp() if x.shape[1] / 3 > 1.5 else x * 2
+
+    with pytest.raises(opcast.UnsupportedError, match="floats=1"):
+        live("model", Function(model), [(randn(2, 8),)], ({1: "n"},)).export(
+            None, "tensorrt", False
+        )
+
+
+def test_opencv_keeps_what_a_branch_views_for_the_next_run():
+    (detector,) = sweep_models("torchvision/FasterRCNN", 1)
+    assert judge("opencv").verdict(detector) == ("right", "")
 
 
 def test_openvino_counts_up_to_a_size_in_floats():

@@ -132,22 +132,6 @@ Values with_initial_state(const Rejected& at) {
   return at.again(inputs, at.attributes());
 }
 
-// Choosing by the If's own condition changes no value, and the target cannot fold it.
-Values without_constant_results(const Rejected& at) {
-  if (!condition_mentions(at, {"plain"})) return {};
-  std::vector<Region> sides = at.node.regions;
-  for (size_t side = 0; side < sides.size(); ++side) {
-    for (Value& x : sides[side].results) {
-      if (x.constant() == nullptr) continue;
-      at.b.extend(sides[side], [&] {
-        const Value holds = reshape(at.input(0), {});
-        x = side == 0 ? where(holds, x, 0) : where(holds, 0, x);
-      });
-    }
-  }
-  return at.b.emit_typed(Op::If, at.node.inputs, {}, types_of(at.node.outputs), std::move(sides));
-}
-
 // Hides from the target's optimiser where an operand comes from.
 Values behind_a_fence(const Rejected& at) {
   if (at.cause != Cause::Neighbour) return {};
@@ -169,7 +153,6 @@ void add_limits_rewrites(LegalRewrites& rewrites) {
   rewrites.add_for_every_op(Tier::Respell, with_whole_operands);
   rewrites.add_for_every_op(Tier::Respell, within_reach);
   rewrites.add({Op::RNN, Op::GRU}, Tier::Respell, with_initial_state);
-  rewrites.add(Op::If, Tier::Respell, without_constant_results);
   rewrites.add(Op::Softmax, Tier::Respell, divided_by_its_sum);
   rewrites.add(Op::TopK, Tier::Respell, top_k_on_last_axis);
   rewrites.add(Op::TopK, Tier::Decompose, top_k_in_rounds);
