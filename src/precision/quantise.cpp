@@ -143,7 +143,10 @@ StoredWeight store_weight_only(const PrecisionJob& job, const Abilities& target,
   }
   if (bits == 4 || layout == Layout::Packed || (is_matrix && job.options.mode == Int8Weights)) {
     const bool needs_blocks = bits == 4 || layout == Layout::Packed;
-    const int64_t usual = default_block_size(weight.matrix.shape()[1], bits == 4 ? 64 : 128);
+    // MatMulNBits rounds its input by the same blocks, and one loud channel coarsens its whole
+    // block. That error would outweigh the one of 8-bit weights.
+    const int64_t largest = job.options.mode == Int8Weights ? 32 : bits == 4 ? 64 : 128;
+    const int64_t usual = default_block_size(weight.matrix.shape()[1], largest);
     rounding.block_size = job.options.block_size.value_or(needs_blocks ? usual : 0);
   }
   const DType dtype = weight.layers.front().node->output().dtype();

@@ -93,8 +93,10 @@ UnsupportedError::UnsupportedError(std::vector<Refusal> refusals)
     : Error(describe_all(refusals)), refusals_(std::move(refusals)) {}
 
 void Diagnostics::note(NoteKind kind, std::string message, OriginPtr origin) {
+  const auto line_number = [](const OriginPtr& place) { return place ? place->line : 0; };
   const bool is_repeat = std::ranges::any_of(notes, [&](const Note& other) {
-    return other.message == message && source_line(other.origin) == source_line(origin);
+    return line_number(other.origin) == line_number(origin) && other.message == message &&
+           source_line(other.origin) == source_line(origin);
   });
   if (!is_repeat) notes.push_back({kind, std::move(message), std::move(origin)});
 }
