@@ -55,7 +55,7 @@ def _needed_files(names: Sequence[str], with_code: bool) -> list[str]:
 
 def _download(name: str, revision: str | None, with_code: bool) -> Path:
     hub = require("huggingface_hub", "downloading a model")
-    errors = hub.errors
+    errors = importlib.import_module("huggingface_hub.errors")
     try:
         files = _needed_files(hub.list_repo_files(name, revision=revision), with_code)
         return Path(hub.snapshot_download(name, revision=revision, allow_patterns=files))
