@@ -6,9 +6,9 @@ With no arguments it takes the sixteen reference models at full size. Run it as 
 from __future__ import annotations
 
 import argparse
-import contextlib
 import gc
 import multiprocessing
+import os
 import resource
 import statistics
 import sys
@@ -61,13 +61,19 @@ def seconds(action: Action, folder: Path) -> float | None:
     for earlier in folder.iterdir():
         earlier.unlink()
     gc.collect()
+    # The older exporter's native code prints the whole graph when it fails.
+    tables = os.dup(1)
+    os.dup2(2, 1)
     start = time.process_time()
     try:
-        with contextlib.redirect_stdout(sys.stderr):
-            action()
+        action()
     except Exception as error:
         print(f"  {type(error).__name__}: {str(error)[:200]}", file=sys.stderr)
         return None
+    finally:
+        sys.stdout.flush()
+        os.dup2(tables, 1)
+        os.close(tables)
     return time.process_time() - start
 
 
