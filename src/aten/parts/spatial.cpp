@@ -1,5 +1,6 @@
 #include "aten/parts/spatial.h"
 
+#include <algorithm>
 #include <utility>
 
 namespace opcast {
@@ -24,6 +25,8 @@ Sliding sliding_of(const Call& c, Ints kernel) {
   for (int64_t i = 0; i < rank; ++i) {
     require(kernel[i] > 0 && sliding.strides[i] > 0 && sliding.dilations[i] > 0 && pads[i] >= 0,
             "kernel sizes, strides and dilations must be positive, and padding not negative");
+    require(std::max({kernel[i], sliding.strides[i], sliding.dilations[i], pads[i]}) <= INT32_MAX,
+            "a kernel size, stride, dilation or padding is beyond int32");
     if (named && padding.string() == "same") {
       sliding.before[i] = (sliding.extent(i) - 1) / 2;
       sliding.after[i] = sliding.extent(i) / 2;

@@ -36,6 +36,7 @@ Value with_part(Value x, int64_t axis, const Dim& start, const Dim& step, Value 
             "src has another shape than the slice");
   const Dim length = part.dim(axis);
   if (length == 0) return x;
+  require(!known_le(x.dim(axis), start + (length - 1) * step), "src is longer than the slice");
   Builder& b = x.builder();
   if (step != 1) {
     const Value positions = iota_along(b, length, axis, x.rank()) * step + start;

@@ -1,6 +1,7 @@
 #include "frontends/onnx/check_node.h"
 
 #include <algorithm>
+#include <map>
 
 #include "targets/onnx_schema.h"
 
@@ -8,6 +9,7 @@ namespace opcast::onnx {
 namespace {
 
 void check_operands(const Call& c, const OnnxSchema& schema) {
+  std::map<std::string_view, DType> chosen;  // by type variable
   for (size_t index = 0; index < std::max(c.inputs.size(), schema.inputs.size()); ++index) {
     const OnnxSchema::Parameter* parameter = schema.input(index);
     if (parameter == nullptr)
@@ -20,6 +22,12 @@ void check_operands(const Call& c, const OnnxSchema& schema) {
     if (!parameter->dtypes.at(static_cast<size_t>(input.type().kind)).has(input.dtype())) {
       throw IllTyped(
           cat("in opset ", c.opset, " its input '", parameter->name, "' cannot be ", input.type()));
+    }
+    // What a Loop carries is the one list whose members may differ.
+    if (c.node.op_type == "Loop" || parameter->type_variable.empty()) continue;
+    const DType dtype = chosen.emplace(parameter->type_variable, input.dtype()).first->second;
+    if (dtype != input.dtype()) {
+      throw IllTyped(cat("its input '", parameter->name, "' is ", input.dtype(), ", not ", dtype));
     }
   }
 }
