@@ -56,6 +56,16 @@ bool may_hold_none(const Parameter& parameter) {
                            : parameter.is_optional;
 }
 
+// No tensor can be so long, and arithmetic on such a size would overflow.
+void check_asked_sizes(const Parameter& parameter, const Arg& argument) {
+  static const Names kNames = {"n", "n_fft", "output_size", "pad", "repeats", "s", "steps"};
+  if (parameter.type == "Scalar" || !kNames.contains(parameter.name)) return;
+  for (const Arg& item : argument.is_list() ? argument.items() : std::span(&argument, 1)) {
+    if (item.is(Arg::Kind::Int) && known_lt(int64_t{1} << 40, item.dim()))
+      decline(cat("its argument ", parameter.name, " asks for more than 2^40 elements"));
+  }
+}
+
 }  // namespace
 
 void check_operands(const Call& call) {
@@ -65,6 +75,7 @@ void check_operands(const Call& call) {
   for (size_t position = 0; position < call.schema().parameters.size(); ++position) {
     const Parameter& parameter = call.schema().parameters[position];
     const Arg& argument = call.at(position);
+    check_asked_sizes(parameter, argument);
     if (parameter.type != "Tensor" || (argument.is_none() && parameter.is_optional)) continue;
     for (const Arg& item : argument.is_list() ? argument.items() : std::span(&argument, 1)) {
       if (item.is_none() && !may_hold_none(parameter))
