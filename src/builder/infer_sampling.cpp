@@ -97,9 +97,11 @@ Types max_unpool(const Query& q) {
 }
 
 Types col_to_image(const Query& q) {
-  const Dim block = product(q.list(2, "block_shape", {1, Interval::kMax}));
+  const Dims sides = q.list(2, "block_shape", {1, Interval::kMax});
+  const Dim block = product(sides);
   q.expect(!known_le(block, 0), "the block is empty");
   Dims shape = q.list(1, "image_shape", kAnySize);
+  q.expect(shape.size() == sides.size(), "the image and the block differ in rank");
   shape.insert(shape.begin(), {q[0].dim(0), floor_div(q[0].dim(1), block)});
   return q.result(shape);
 }

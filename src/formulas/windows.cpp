@@ -41,9 +41,12 @@ Sliding Sliding::from(const Attributes& attributes, Ints kernel) {
           "its padding is not stated");
   const size_t rank = kernel.size();
   const Ints pads = attributes.ints_or("pads", Ints(2 * rank, 0));
+  const Ints strides = attributes.ints_or("strides", Ints(rank, 1));
+  const Ints dilations = attributes.ints_or("dilations", Ints(rank, 1));
+  require(pads.size() == 2 * rank && strides.size() == rank && dilations.size() == rank,
+          "its pads, strides or dilations are for another number of axes");
   const auto middle = pads.begin() + static_cast<int64_t>(rank);
-  return {std::move(kernel), attributes.ints_or("strides", Ints(rank, 1)),
-          attributes.ints_or("dilations", Ints(rank, 1)), Ints(pads.begin(), middle),
+  return {std::move(kernel), strides, dilations, Ints(pads.begin(), middle),
           Ints(middle, pads.end())};
 }
 
