@@ -28,17 +28,19 @@ std::string describe_place(const Origin* origin) {
   return text;
 }
 
-auto source_line(const OriginPtr& origin) {
-  return origin ? std::tuple(origin->op, origin->file, origin->line)
-                : std::tuple<std::string, std::string, int64_t>();
+// The line's number comes first, since it tells most places apart at once.
+using SourceLine = std::tuple<int64_t, std::string_view, std::string_view>;
+
+SourceLine source_line(const OriginPtr& origin) {
+  return origin ? SourceLine(origin->line, origin->op, origin->file) : SourceLine();
 }
 
 // The layers of a model repeat one line many times, so each line is shown once.
 std::string describe_all(const std::vector<Refusal>& refusals) {
-  std::map<std::tuple<std::string, std::string, int64_t, std::string>, size_t> group_of;
+  std::map<std::pair<SourceLine, std::string_view>, size_t> group_of;
   std::vector<std::pair<const Refusal*, Strings>> groups;
   for (const Refusal& refusal : refusals) {
-    const auto key = std::tuple_cat(source_line(refusal.origin), std::tuple(refusal.reason));
+    const std::pair key(source_line(refusal.origin), std::string_view(refusal.reason));
     const auto [place, is_new] = group_of.emplace(key, groups.size());
     if (is_new) {
       groups.emplace_back(&refusal, Strings());
@@ -93,10 +95,9 @@ UnsupportedError::UnsupportedError(std::vector<Refusal> refusals)
     : Error(describe_all(refusals)), refusals_(std::move(refusals)) {}
 
 void Diagnostics::note(NoteKind kind, std::string message, OriginPtr origin) {
-  const auto line_number = [](const OriginPtr& place) { return place ? place->line : 0; };
+  const SourceLine line = source_line(origin);
   const bool is_repeat = std::ranges::any_of(notes, [&](const Note& other) {
-    return line_number(other.origin) == line_number(origin) && other.message == message &&
-           source_line(other.origin) == source_line(origin);
+    return source_line(other.origin) == line && other.message == message;
   });
   if (!is_repeat) notes.push_back({kind, std::move(message), std::move(origin)});
 }

@@ -91,7 +91,7 @@ Value zeta_of_positive(Value s, Value q) {
   return sum;
 }
 
-// Multiplies or adds until no element changes by more than `tolerance` of itself.
+// Adds terms until no element changes by more than `tolerance` of itself.
 Value converged(const Values& start, double tolerance, const IterationStep& step) {
   Builder& b = start[0].builder();
   const Value most_steps = b.integer(1 << 15);
