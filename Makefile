@@ -48,7 +48,7 @@ fuzz: test-setup
 
 # The sixteen reference models at full size, with pretrained weights where they can be downloaded.
 reference-models: test-setup
-	$(RUN) python -m benchmarks.full_size --opset 11 18 default
+	$(RUN) python -m benchmarks.full_size --opset 11 13 17 18 default
 
 # Random programs of views and in-place writes, of which the tests run the first few.
 aliasing: test-setup
